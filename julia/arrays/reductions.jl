@@ -1,7 +1,5 @@
 # Reductions, and the other functions that work along dimensions.
 
-export softmax, logsoftmax, onecold
-
 # MXNet's axis for Julia's dimension `d`. Counting from the end needs no rank, so it suits graphs too.
 function axis_of(d::Integer)
     d >= 1 || throw(ArgumentError("dimensions count from 1, so there is no dimension $d"))

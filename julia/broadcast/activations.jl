@@ -1,5 +1,3 @@
-export relu, sigmoid, stop_gradient
-
 """
     relu(x)
 

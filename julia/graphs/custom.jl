@@ -1,7 +1,5 @@
 # The Julia types behind `Custom` nodes.
 
-export register_op
-
 # Names and types, the latest registration last.
 const CUSTOM_TYPES = Pair{String, Type}[]
 const CUSTOM_LOCK = ReentrantLock()

@@ -1,7 +1,5 @@
 # Graphs and checkpoints in MXNet's files.
 
-export load_checkpoint, load_graph, save_checkpoint, save_graph
-
 """
     load_graph(path) -> Graph
 

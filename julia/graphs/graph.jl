@@ -1,7 +1,5 @@
 # Graphs: making them, and what they are made of.
 
-export Graph, Variable
-
 # The variables in Rust's order, and whether any node is a Julia operator.
 struct Outline
     variables::Vector{Symbol}

@@ -1,7 +1,5 @@
 # Inference and runs. Rust does both, and stops to ask wherever a node is a Julia operator.
 
-export init_params
-
 as_spec(::Nothing) = nothing
 as_spec(reply::Vector{Any}) = (
     element_type(reply[1]),

@@ -14,7 +14,7 @@ use crate::kernels::expr::Scalar;
 use crate::ndarray::NDArray;
 use crate::op::{Attrs, Context, Op};
 
-/// One argument, or one item of a list. `julia/native.jl` has the same numbers.
+/// One argument, or one item of a list. `julia/ffi/native.jl` has the same numbers.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct Word {

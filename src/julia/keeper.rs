@@ -1,4 +1,4 @@
-//! Freeing handles when Julia has collected their keepers. `julia/keeper.jl` has the other half.
+//! Freeing handles when Julia has collected their keepers. `julia/ffi/keeper.jl` has the other half.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};

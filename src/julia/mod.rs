@@ -12,7 +12,7 @@
 //! ```
 //!
 //! Julia calls it as `@queue sum(x, axes)::NDArray{T,N}`, or with `@native` if it queues nothing
-//! (see `julia/native.jl`). A first parameter without a type is the calling task's `Context`, which
+//! (see `julia/ffi/native.jl`). A first parameter without a type is the calling task's `Context`, which
 //! Julia passes by itself. The body returns a `Result`; errors and panics become exceptions.
 //!
 //! Parameters are any [`FromJulia`] type and results any [`ToJulia`] type. Both are checked, and
@@ -79,7 +79,7 @@ macro_rules! export {
                 arguments.finish()?;
                 Ok($crate::julia::ToJulia::to_julia(run($($cx,)? $($arg),*)?))
             };
-            // SAFETY: `julia/native.jl` is the only caller, and it keeps the words' targets alive.
+            // SAFETY: `julia/ffi/native.jl` is the only caller, and it keeps the words' targets alive.
             unsafe { $crate::julia::boundary(words, count, answer, call) }
         }
     };

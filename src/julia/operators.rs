@@ -21,7 +21,7 @@ impl FromJulia for Held {
     }
 }
 
-/// Reads what `describe` in `julia/calls.jl` gives.
+/// Reads what `describe` in `julia/operators/calls.jl` gives.
 impl FromJulia for HostOp {
     fn from_julia(arguments: &mut Arguments) -> Result<HostOp> {
         arguments.items(|parts, _| read_host_op(parts))

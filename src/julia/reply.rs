@@ -107,7 +107,7 @@ macro_rules! tuple_to_julia {
 
 tuple_to_julia!(A 0 B 1; A 0 B 1 C 2; A 0 B 1 C 2 D 3; A 0 B 1 C 2 D 3 E 4;);
 
-/// A list that starts with the kind of error. `julia/errors.jl` makes the exception.
+/// A list that starts with the kind of error. `julia/ffi/errors.jl` makes the exception.
 impl ToJulia for Error {
     fn to_julia(self) -> Reply {
         match self {

@@ -10,7 +10,7 @@ use crate::ops::add_into;
 use crate::training::mpi::{Collective, World};
 use crate::training::{Optimiser, Parameter};
 
-/// Reads what `hyperparameters` in `julia/optimisers.jl` gives.
+/// Reads what `hyperparameters` in `julia/training/optimisers.jl` gives.
 impl FromJulia for Optimiser {
     fn from_julia(arguments: &mut Arguments) -> Result<Optimiser> {
         match Vec::<f64>::from_julia(arguments)?[..] {

@@ -1,7 +1,5 @@
 # Keeping memory bounded. Julia's collector cannot see Rust's bytes, so Rust counts them and asks.
 
-export free!, memory_stats
-
 function collect_garbage(full::Bool)
     sweep_roots()
     GC.gc(full)

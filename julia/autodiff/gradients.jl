@@ -1,5 +1,3 @@
-export gradient, pullback, with_training, withgradient
-
 # Calls `f` with the training flag set, and with a stream of seeds of its own unless `seed` is nothing.
 function with_context(f, is_train::Bool, seed::Union{Nothing, Int})
     return with_ambient(f, @native derive_context(is_train, seed)::Handle)

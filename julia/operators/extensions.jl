@@ -1,7 +1,5 @@
 # Operators, passes and partitioners from shared libraries.
 
-export load_library, optimize_for
-
 struct Library
     handle::Handle
     path::String

@@ -1,7 +1,5 @@
 # The methods that an operator's author extends.
 
-export NativeOp, infer_shape, list_arguments, list_auxiliary_states, list_outputs
-
 """
     NativeOp
 

@@ -1,7 +1,5 @@
 # Array files: MXNet's `.params`, and safetensors.
 
-export load_arrays, save_arrays
-
 """
     load_arrays(path)
 

@@ -1,7 +1,5 @@
 # GPUs, and kernels in CUDA C.
 
-export CudaKernel, launch!
-
 """
     NativeOps.cuda_functional()
 

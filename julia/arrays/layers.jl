@@ -1,7 +1,5 @@
 # Convolution, pooling, batch norm and dropout, under NNlib's names.
 
-export conv, maxpool, meanpool, batchnorm, dropout
-
 const Operand = Union{AbstractArray, Symbolic}
 
 # A size for each of `rank` dimensions, in MXNet's order.

@@ -1,7 +1,5 @@
 # Operators that are implemented in Rust, by name.
 
-export operator
-
 struct Operator
     name::String
     attributes::Vector{Pair{String, String}}

@@ -1,7 +1,5 @@
 # Waiting for the engine, by suspending a Julia task and never a thread.
 
-export synchronize
-
 mutable struct Waiter
     const event::Base.Event
     const task::Task

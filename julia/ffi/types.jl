@@ -1,7 +1,5 @@
 # The types that cross into Rust.
 
-export NDArray, SparseNDArray, cpu, gpu
-
 # In the order of their codes in Rust, from 0.
 const ELEMENT_TYPES = (Float32, Float64, Float16, UInt8, Int32, Int8, Int64, Bool)
 const Element = Union{ELEMENT_TYPES...}

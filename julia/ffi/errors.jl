@@ -1,7 +1,5 @@
 # Rust's errors as Julia exceptions.
 
-export OperatorError
-
 # An exception that a callback threw, rooted while a failure refers to it.
 struct Thrown
     exception::Any
@@ -86,7 +84,7 @@ function Base.showerror(io::IO, e::OperatorError)
             e.backtrace,
         ))
         ours = findfirst(
-            frame -> endswith(string(frame.file), "julia/callbacks.jl"),
+            frame -> endswith(string(frame.file), "julia/operators/callbacks.jl"),
             frames,
         )
         Base.show_backtrace(io, frames[1:(something(ours, length(frames) + 1) - 1)])

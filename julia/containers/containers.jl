@@ -1,7 +1,5 @@
 # Parameters come as an `NDArray`, or as nested tuples, named tuples, vectors and dictionaries of them.
 
-export recover!
-
 const Container = Union{Tuple, NamedTuple, AbstractDict, Array}
 
 # An `Array` of numbers is a value, not a container.

@@ -1,5 +1,3 @@
-export FunctionOp
-
 """
     FunctionOp(f; backward = nothing, shape = nothing)
 

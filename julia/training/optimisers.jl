@@ -1,7 +1,5 @@
 # Optimisers. Rust takes the step; here are its settings, and its state by parameter name.
 
-export SGD, Adam, update!
-
 abstract type Optimiser end
 
 """

@@ -1,7 +1,5 @@
 # Arrays shared between workers: in one process, or across the ranks of an MPI job.
 
-export KVStore, init!, pull!, setupdater!
-
 const StoreKey = Union{Integer, AbstractString, Symbol}
 
 struct StoredValue

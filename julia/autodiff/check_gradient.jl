@@ -1,5 +1,3 @@
-export check_gradient
-
 """
     check_gradient(op, xs...)
 

@@ -1,7 +1,5 @@
 # Moving values into and out of `NDArray`s.
 
-export device
-
 """
     device(x::NDArray)
 

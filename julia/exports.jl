@@ -1,0 +1,24 @@
+# The public names. docs/interface.md says what is promised of them.
+
+export NativeOp, FunctionOp, operator
+export list_arguments, list_outputs, list_auxiliary_states, infer_shape
+export gradient, withgradient, pullback, stop_gradient, with_training, check_gradient
+export NDArray, SparseNDArray, relu, sigmoid, softmax, logsoftmax, onecold
+export conv, maxpool, meanpool, batchnorm, dropout
+export OperatorError, synchronize, recover!, free!, memory_stats
+export Graph, Variable, init_params, register_op
+export load_arrays, save_arrays, load_graph, save_graph, load_checkpoint, save_checkpoint
+export SGD, Adam, update!, KVStore, init!, pull!, setupdater!
+export load_library, optimize_for
+export cpu, gpu, device, CudaKernel, launch!
+
+# Public, and written after the package's name.
+const QUALIFIED_NAMES = (
+    (:forward, :backward, :infer_type, :infer_storage, :init_param)...,
+    (:differentiable, :uses_ndarrays, :threadsafe)...,
+    (:zeros, :ones, :rand, :randn, :seed!, :storage, :RowSparseArray)...,
+    (:cuda_functional, :rank, :nranks, :trace, :pending)...,
+)
+
+# Julia 1.10 cannot parse the keyword.
+VERSION >= v"1.11" && eval(Expr(:public, QUALIFIED_NAMES...))
