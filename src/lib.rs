@@ -24,9 +24,9 @@ mod kernels;
 
 mod ndarray;
 
-mod op;
+mod operator;
 
-mod ops;
+mod builtins;
 
 mod autograd;
 
@@ -39,24 +39,27 @@ mod extension;
 mod training;
 
 #[cfg(any(feature = "julia", test))]
-mod host;
+mod callback;
 
 #[cfg(feature = "julia")]
 mod julia;
 
 #[cfg(test)]
+#[path = "../test/rust/gpu/mod.rs"]
 mod gpu_tests;
 
 // What is public is promised. docs/interface.md lists these, and a test compares the two.
 pub use autograd::Pullback;
 pub use base::{Cause, DType, Device, Element, Error, Failure, Phase, Result, Shape, Spec};
 pub use base::{Storage, Tensor, TensorMut};
+pub use builtins::operator;
 pub use extension::Library;
 pub use formats::ArrayList;
 pub use half::f16;
 pub use ndarray::NDArray;
-pub use op::{Arrays, Attrs, Backward, Call, Context, Forward, Gradient, Names, Op, Operator};
-pub use op::{Saved, Signature, Slot, Specs, Traits};
-pub use ops::operator;
+pub use operator::{
+    Arrays, Attrs, Backward, Call, Context, Forward, Gradient, Names, Op, Operator,
+};
+pub use operator::{Saved, Signature, Slot, Specs, Traits};
 pub use storage::{MemoryStats, memory_stats};
 pub use trace::{OperatorTime, Trace};

@@ -1,4 +1,4 @@
-"""PyTorch's side of the benchmark in src/gpu_tests/benchmark.rs, timed in the same way."""
+"""PyTorch's side of the benchmark in test/rust/gpu/benchmark.rs, timed in the same way."""
 
 import statistics
 import time

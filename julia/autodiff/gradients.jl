@@ -1,6 +1,6 @@
 # Calls `f` with the training flag set, and with a stream of seeds of its own unless `seed` is nothing.
 function with_context(f, is_train::Bool, seed::Union{Nothing, Int})
-    return with_ambient(f, @native derive_context(is_train, seed)::Handle)
+    return enter_context(f, @native derive_context(is_train, seed)::Handle)
 end
 
 """
@@ -37,7 +37,7 @@ function record(f, xs::Tuple)
     recording, context, inputs = @native start_recording(array_leaves(xs))::Vector{Any}
     try
         arguments = replace_arrays(constant_leaf, xs, inputs::Vector{Any})
-        y = with_ambient(() -> f(arguments...), context::Handle)
+        y = enter_context(() -> f(arguments...), context::Handle)
         results = array_leaves(y)
         if isempty(results)
             advice = "return an NDArray, such as sum(x), without reading it"

@@ -129,7 +129,7 @@ is_flat(@nospecialize(T::Type)) = isconcretetype(T) || T <: OneWord
     end
     prepared = [assignment.args[1] for assignment in setup]
     return quote
-        context = ambient()
+        context = current_context()
         $(setup...)
         answer = Ref{Answer}()
         object = GC.@preserve context args $(prepared...) begin

@@ -10,13 +10,17 @@ as_spec(reply::Vector{Any}) = (
 # Rust's `Answer` for a node of `op`: an operator that can run if `bind`, and else only the specs.
 function answer_for(@nospecialize(op::NativeOp), given::Vector{Any}, bind::Bool)
     inputs, outputs = infer_specs(op, given)
-    return bind ? (host_operator(op, inputs, outputs), (), ()) : (nothing, inputs, outputs)
+    return bind ?
+        (callback_operator(op, inputs, outputs), (), ()) :
+        (nothing, inputs, outputs)
 end
 
 function answer_question(g::Graph, (id, inputs, outputs, node)::Vector{Any}, bind::Bool)
     object, given = GC.@preserve(g, rooted(id)), Any[as_spec(input) for input in inputs]
     if object isa NativeOp && outputs !== nothing
-        return host_operator(object, given, Any[as_spec(spec) for spec in outputs]), (), ()
+        return callback_operator(object, given, Any[as_spec(spec) for spec in outputs]),
+            (),
+            ()
     end
     try
         return answer_for(object, given, bind)
@@ -82,7 +86,7 @@ function run_graph(g::Graph, @nospecialize(params), @nospecialize(inputs::NamedT
     # A plan lasts until a method is defined. An operator that was bound inside a scope or under a
     # logger would carry those into later runs, so there it is bound each time.
     host = has_julia_nodes ?
-        (Base.get_world_counter(), surroundings() !== nothing) :
+        (Base.get_world_counter(), dynamic_scope() !== nothing) :
         (UInt(0), false)
     run, reply = @queue graph_run(g.handle, arrays, host)::Vector{Any}
     if run isa Handle

@@ -9,11 +9,11 @@ struct Signature{I, A, O, U} end
 mutable struct Callback
     const op::Any
     const signature::Any
-    const surroundings::Surroundings
+    const dynamic_scope::DynamicScope
     const parallel::Bool
 end
 
-# The first words of a request (see `src/host/request.rs`). A flag for each argument follows, and
+# The first words of a request (see `src/callback/request.rs`). A flag for each argument follows, and
 # then the arrays.
 struct RequestHead
     callback::Int
@@ -228,7 +228,7 @@ function respond(callback::Callback, request::Handle)
     is_backward = request_head(request).is_backward != 0
     saved = try
         Base.sigatomic_end()
-        result = with_ambient(request, callback.surroundings) do
+        result = enter_context(request, callback.dynamic_scope) do
             run = is_backward ? run_backward : run_forward
             invokelatest(run, callback.op, callback.signature, request, open)
         end

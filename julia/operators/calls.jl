@@ -58,7 +58,7 @@ queue_call(
     signature::Signature,
     specs,
     inputs::Tuple,
-) where {R} = @queue invoke_host(describe(op, signature, specs), inputs)::R
+) where {R} = @queue invoke_callback(describe(op, signature, specs), inputs)::R
 
 array_types(@nospecialize(op::NativeOp), specs) = Tuple{(
     array_type(op, spec)
@@ -87,15 +87,15 @@ end
     has(f) = implements(f, op, signature) ||
         invokelatest(implements, f, op, signature)::Bool
     has(forward) || missing_forward(op, signature)
-    has_backward = ambient() === nothing ?
+    has_backward = current_context() === nothing ?
         implements(backward, op, signature) :
         has(backward)
     flags = (differentiable(op)::Bool, has_backward, U, is_updater(op))
     address = ismutable(op) ? UInt(pointer_from_objref(op)) : nothing
-    holdings = (address, arrays_to_claim(op, address))
-    callback = Callback(op, signature, surroundings(), threadsafe(op)::Bool)
+    captures = (address, arrays_to_claim(op, address))
+    callback = Callback(op, signature, dynamic_scope(), threadsafe(op)::Bool)
     identity = (root(callback), Symbol(opname(op)), owner_id(op))
-    return identity, (fieldcount(I), fieldcount(A), specs), flags, holdings
+    return identity, (fieldcount(I), fieldcount(A), specs), flags, captures
 end
 
 # Earlier calls of a mutable operator may have been queued before its callbacks made an array that is
@@ -104,7 +104,7 @@ end
     held = held_arrays(op)
     (held === nothing || address === nothing) && return held
     (@native holds_own(held, owner_id(op))::Bool) || return held
-    await_turn(address)
+    await_calls(address)
     return held_arrays(op)
 end
 
@@ -119,12 +119,12 @@ end
 
 # For a graph: `op` as a Rust operator, given the specs from `infer_specs`. It can be called any number
 # of times, but it notes the arrays in the fields of `op`, and the current logger, only now.
-function host_operator(
+function callback_operator(
     @nospecialize(op::NativeOp),
     inputs::AbstractVector,
     outputs::AbstractVector,
 )
     states = length(list_auxiliary_states(op))
     signature = signature_of(op, array_types(op, inputs), array_types(op, outputs), states)
-    return @native host_operator(describe(op, signature, outputs))::Handle
+    return @native callback_operator(describe(op, signature, outputs))::Handle
 end

@@ -183,10 +183,10 @@ function Base.setproperty!(op::NativeOp, name::Symbol, value)
     if ismutable(op)
         # fatou-ignore discouraged-function: the address is only a key
         address = UInt(pointer_from_objref(op))
-        GC.@preserve op await_turn(address)
+        GC.@preserve op await_calls(address)
     end
     return invoke(setproperty!, Tuple{Any, Symbol, Any}, op, name, value)
 end
 
-await_turn(address::UInt) = in_callback() ||
-    await_ticket(() -> @native start_turn(address)::Union{Nothing, Handle})
+await_calls(address::UInt) = in_callback() ||
+    await_ticket(() -> @native start_calls_wait(address)::Union{Nothing, Handle})

@@ -87,7 +87,7 @@ end
 end
 
 function call_sparse(@nospecialize(op::NativeOp), @nospecialize(inputs::Tuple))
-    handle = host_operator(op, infer_specs(op, Any[spec_of(x) for x in inputs])...)
+    handle = callback_operator(op, infer_specs(op, Any[spec_of(x) for x in inputs])...)
     outputs = @queue invoke(handle, inputs)
     release(handle)
     return outputs isa Vector{Any} ? Tuple(outputs) : outputs

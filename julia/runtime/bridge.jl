@@ -4,7 +4,7 @@
 #   callback waits, only that runner is suspended.
 # - The *dispatcher* wakes when Rust rings, and sees to it that a runner is awake if there are
 #   messages. Rust rings for each message, and again whenever a runner leaves messages behind, so a
-#   suspended runner never strands them (see `src/host/channel.rs`).
+#   suspended runner never strands them (see `src/callback/channel.rs`).
 # - A task that is about to wait may *lend* the thread straight to an idle runner, which hands it
 #   back when the channel is empty. That skips the scheduler and the event loop. Rust also rings
 #   while there is a lender, so if the callback suspends, the dispatcher reschedules the lender.

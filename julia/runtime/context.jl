@@ -1,32 +1,32 @@
-# The ambient value says which callback or gradient the current task belongs to: `nothing` at the top
+# The context says which callback or gradient the current task belongs to: `nothing` at the top
 # level, or a handle that Rust turns into a context. Tasks inherit it from the task that starts them.
 #
-# `surroundings()` captures what else a task inherits, such as its logger, so that a callback can run
+# `dynamic_scope()` captures what else a task inherits, such as its logger, so that a callback can run
 # with that of its call.
 
-const Ambient = Union{Nothing, Handle}
+const TaskContext = Union{Nothing, Handle}
 
 @static if isdefined(Base, :ScopedValues)
-    const AMBIENT = Base.ScopedValues.ScopedValue{Ambient}(nothing)
+    const CONTEXT = Base.ScopedValues.ScopedValue{TaskContext}(nothing)
 
-    const Surroundings = Union{Nothing, Base.ScopedValues.Scope}
+    const DynamicScope = Union{Nothing, Base.ScopedValues.Scope}
 
     # Extending a scope is several times quicker than making the first one.
-    const EMPTY_SCOPE = Base.ScopedValues.Scope(nothing, AMBIENT => nothing)
+    const EMPTY_SCOPE = Base.ScopedValues.Scope(nothing, CONTEXT => nothing)
 
-    surroundings() = Core.current_scope()::Surroundings
+    dynamic_scope() = Core.current_scope()::DynamicScope
 
-    ambient()::Ambient = surroundings() === nothing ? nothing : AMBIENT[]
+    current_context()::TaskContext = dynamic_scope() === nothing ? nothing : CONTEXT[]
 
     # `Base.ScopedValues.with` would extend the current scope, where this needs the caller's.
-    @eval @inline function with_ambient(
+    @eval @inline function enter_context(
         f::F,
         value::Handle,
-        outer::Surroundings = surroundings(),
+        outer::DynamicScope = dynamic_scope(),
     ) where {F}
         parent = something(outer, EMPTY_SCOPE)
         # fatou-ignore unused-binding: the expression below enters it
-        scope = Base.ScopedValues.Scope(parent, AMBIENT => value)
+        scope = Base.ScopedValues.Scope(parent, CONTEXT => value)
         return $(Expr(:tryfinally, :(f()), nothing, :scope))
     end
 else
@@ -34,52 +34,52 @@ else
     # keeps the value in its own storage, where `with_logger` cannot hide it.
     const Logs = Base.CoreLogging
 
-    struct AmbientLogger <: Logs.AbstractLogger
+    struct ContextLogger <: Logs.AbstractLogger
         value::Handle
         outer::Logs.LogState
     end
 
-    Logs.min_enabled_level(l::AmbientLogger) = l.outer.min_enabled_level
-    Logs.shouldlog(l::AmbientLogger, args...) = Logs.shouldlog(l.outer.logger, args...)
-    Logs.catch_exceptions(l::AmbientLogger) = Logs.catch_exceptions(l.outer.logger)
-    Logs.handle_message(l::AmbientLogger, args...; kwargs...) = Logs.handle_message(
+    Logs.min_enabled_level(l::ContextLogger) = l.outer.min_enabled_level
+    Logs.shouldlog(l::ContextLogger, args...) = Logs.shouldlog(l.outer.logger, args...)
+    Logs.catch_exceptions(l::ContextLogger) = Logs.catch_exceptions(l.outer.logger)
+    Logs.handle_message(l::ContextLogger, args...; kwargs...) = Logs.handle_message(
         l.outer.logger,
         args...;
         kwargs...,
     )
 
-    const Surroundings = Union{Nothing, Logs.LogState}
+    const DynamicScope = Union{Nothing, Logs.LogState}
 
-    surroundings() = current_task().logstate::Surroundings
+    dynamic_scope() = current_task().logstate::DynamicScope
 
-    function ambient()::Ambient
-        state = surroundings()
+    function current_context()::TaskContext
+        state = dynamic_scope()
         state === nothing && return nothing
         logger = state.logger
-        logger isa AmbientLogger && return logger.value
-        return get(task_local_storage(), AmbientLogger, nothing)
+        logger isa ContextLogger && return logger.value
+        return get(task_local_storage(), ContextLogger, nothing)
     end
 
-    function with_ambient(
+    function enter_context(
         f::F,
         value::Handle,
-        outer::Surroundings = surroundings(),
+        outer::DynamicScope = dynamic_scope(),
     ) where {F}
         state = (outer === nothing ? Logs._global_logstate : outer)::Logs.LogState
         logger = state.logger
-        logger isa AmbientLogger && (state = logger.outer)
+        logger isa ContextLogger && (state = logger.outer)
         task, storage = current_task(), task_local_storage()
-        old_state, old_value = task.logstate, get(storage, AmbientLogger, nothing)
+        old_state, old_value = task.logstate, get(storage, ContextLogger, nothing)
         try
             task.logstate = Logs.LogState(
                 state.min_enabled_level,
-                AmbientLogger(value, state),
+                ContextLogger(value, state),
             )
-            storage[AmbientLogger] = value
+            storage[ContextLogger] = value
             return f()
         finally
             task.logstate = old_state
-            storage[AmbientLogger] = old_value
+            storage[ContextLogger] = old_value
         end
     end
 end

@@ -67,7 +67,7 @@ end
 function log_unseen_failures()
     failures = OperatorError[]
     # The callback that is exiting, if one is, must not hide the failures of the top level.
-    with_ambient(@native top_level_context()::Handle) do
+    enter_context(@native top_level_context()::Handle) do
         while (failure = unseen_failure()) !== nothing
             push!(failures, failure)
         end

@@ -10,7 +10,7 @@ end
 
 is_interruptible(@nospecialize(x)) = x isa Waiter && !x.in_callback && !(@atomic x.gone)
 
-in_callback() = ambient() !== nothing && @native in_callback()::Bool
+in_callback() = current_context() !== nothing && @native in_callback()::Bool
 
 # How long a waiter polls before it sleeps: about what sleeping and being woken would cost.
 const POLL_NS = 30_000

@@ -3,10 +3,10 @@
 use super::Pullback;
 use super::tape::{Step, Use, nested};
 use crate::base::{Error, Layout, Result, Spec, Storage};
+use crate::builtins::add_into;
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
-use crate::op::{Context, Gradient};
-use crate::ops::add_into;
+use crate::operator::{Context, Gradient};
 
 /// The gradient of one value so far: `array` for its elements at `layout`, and zero elsewhere.
 struct Sum {

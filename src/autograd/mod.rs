@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::base::{Error, Result};
 use crate::ndarray::NDArray;
-use crate::op::Context;
+use crate::operator::Context;
 use tape::{Tape, Use};
 
 /// A gradient being recorded.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::base::{Error, Layout, Result};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
-use crate::op::{Context, Op, Record, Recorder};
+use crate::operator::{Context, Op, Record, Recorder};
 
 /// The elements at `layout` of one value of a buffer that has `capacity` elements.
 #[derive(Clone)]
@@ -127,8 +127,8 @@ impl Recorder for Tape {
         let (arguments, aux) = inputs.split_at(op.signature().arguments.len());
         let differentiable =
             op.traits().differentiable && outputs.iter().any(|y| y.dtype().is_float());
-        let held = op.holdings().map_or(&[][..], |holdings| &holdings.reads);
-        let mut fields = held.iter().chain(op.holdings().into_iter().flat_map(|h| &h.borrows));
+        let held = op.captures().map_or(&[][..], |captures| &captures.reads);
+        let mut fields = held.iter().chain(op.captures().into_iter().flat_map(|h| &h.borrows));
         if differentiable && fields.any(|array| self.tracks(array)) {
             return Err(Error::argument(
                 "an array in one of its fields, or captured by its function, needs a gradient; \

@@ -16,7 +16,7 @@ use super::state::State;
 use crate::base::{Error, Result};
 use crate::kernels::cuda::{Queue, philox_states};
 use crate::ndarray::NDArray;
-use crate::op::{Call, Generators, Operands};
+use crate::operator::{Call, Generators, Operands};
 use crate::storage::Buffer;
 
 /// After a call this short, the operator's small calls run on the thread that readies them.

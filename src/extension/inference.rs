@@ -9,7 +9,7 @@ use super::image::Fault;
 use super::marshal::{NarrowShapes, Pairs, describe, read_list, read_type, type_code};
 use crate::base::{Error, Result, Shape, Spec, Storage};
 use crate::graph::{Edge, Graph, Inference};
-use crate::op::{Specs, expect, known};
+use crate::operator::{Specs, expect, known};
 
 const UNKNOWN: c_int = -1;
 

@@ -18,8 +18,10 @@ use crate::formats::symbol::Document;
 use crate::graph::Graph;
 use crate::kernels::cuda::Queue;
 use crate::ndarray::NDArray;
-use crate::op::{AttrReader, Attrs, Call, Forward, Gradient, Holdings, Names, Operands, Operator};
-use crate::op::{Signature, Specs, Traits, known};
+use crate::operator::{
+    AttrReader, Attrs, Call, Captures, Forward, Gradient, Names, Operands, Operator,
+};
+use crate::operator::{Signature, Specs, Traits, known};
 
 /// The annotation that adds trailing inputs, which inference does not see.
 const EXTRA_INPUTS: &str = "__ext_extra_inputs__";
@@ -32,9 +34,9 @@ const REMEMBERED: usize = 16;
 
 /// Any library call may advance the shared generators or change its library's own variables, so
 /// they all run in the order that they were made, as in MXNet.
-static IN_CALL_ORDER: LazyLock<Holdings> = LazyLock::new(|| Holdings {
+static IN_CALL_ORDER: LazyLock<Captures> = LazyLock::new(|| Captures {
     order: Some(Var::new(&Scope::default(), true)),
-    ..Holdings::default()
+    ..Captures::default()
 });
 
 type Few<T> = SmallVec<[T; 4]>;
@@ -286,7 +288,7 @@ impl Operator for LibraryOp {
         (!self.positions.is_sorted()).then_some(&self.positions)
     }
 
-    fn holdings(&self) -> Option<&Holdings> {
+    fn captures(&self) -> Option<&Captures> {
         Some(&IN_CALL_ORDER)
     }
 }

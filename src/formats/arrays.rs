@@ -11,7 +11,7 @@ use super::{params, safetensors};
 use crate::base::{Error, Result};
 use crate::engine::{Blocking, Engine, Reading, Scope, Signal};
 use crate::ndarray::NDArray;
-use crate::op::Context;
+use crate::operator::Context;
 
 /// The arrays of one file.
 #[derive(Clone, Debug)]

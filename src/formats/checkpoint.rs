@@ -10,7 +10,7 @@ use super::{ArrayList, Snapshot};
 use crate::base::{Error, Result};
 use crate::graph::{Graph, check_parameters};
 use crate::ndarray::NDArray;
-use crate::op::Context;
+use crate::operator::Context;
 
 /// The arrays in `path`, under the names of the variables of `graph`.
 pub(crate) fn load_parameters(
@@ -86,7 +86,7 @@ pub(crate) fn save(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::op::Attrs;
+    use crate::operator::Attrs;
 
     #[test]
     fn names_lose_their_prefixes_and_misfits_are_refused() {

@@ -74,7 +74,7 @@ pub(super) fn write(out: &mut dyn Write, parts: &Parts) -> io::Result<()> {
 mod tests {
     use super::*;
     use crate::formats::ArrayList;
-    use crate::op::Context;
+    use crate::operator::Context;
 
     const VALUES: [f32; 6] = [0.0, 2.0, 0.0, 0.0, 5.0, 6.0];
 

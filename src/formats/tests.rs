@@ -7,7 +7,7 @@ use super::ArrayList;
 use crate::base::{DType, Device, Error, Result, Spec};
 use crate::engine::Blocking;
 use crate::ndarray::NDArray;
-use crate::op::Context;
+use crate::operator::Context;
 
 const EXTENSIONS: [&str; 2] = ["params", "safetensors"];
 const V1: &str = "c8fa93f9";

@@ -6,7 +6,7 @@
 use std::any::Any;
 
 use crate::base::{Error, Result, Spec};
-use crate::op::{Forward, Names, Op, Operator, Signature, Specs};
+use crate::operator::{Forward, Names, Op, Operator, Signature, Specs};
 
 /// Stands in a node for an operator that the host supplies once the inputs are known.
 pub(crate) struct Deferred {

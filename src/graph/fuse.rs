@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::plan::{Mode, Program, Step, Value};
 use crate::base::{DType, Device};
-use crate::op::FromAttr;
-use crate::ops::{FusedConvolution, is_elementwise, writes_state};
+use crate::builtins::{FusedConvolution, is_elementwise, writes_state};
+use crate::operator::FromAttr;
 
 /// An elementwise step that a convolution can take in.
 enum Tail {
@@ -87,9 +87,9 @@ mod tests {
     use super::super::plan::Host;
     use super::super::{Graph, Operation, Run};
     use crate::base::{DType, Spec};
+    use crate::builtins::tests::gradients::Sample;
     use crate::ndarray::NDArray;
-    use crate::op::{Attrs, Context};
-    use crate::ops::gradient_check::Sample;
+    use crate::operator::{Attrs, Context};
 
     fn node(name: &'static str, attrs: &str, inputs: &[&Graph]) -> Graph {
         let operation = Operation::builtin(name, Sample::new(name, attrs, &[]).attrs).unwrap();

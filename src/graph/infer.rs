@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::{Answer, Edge, Graph, Node, Question, Topology};
 use crate::base::{DType, Error, Result, Spec, Storage};
-use crate::op::{Op, Specs};
+use crate::operator::{Op, Specs};
 
 /// Inference in progress. It stops at each deferred node until [`Inference::answer`] is called.
 pub(crate) struct Inference {

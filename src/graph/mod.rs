@@ -18,7 +18,7 @@ mod topology;
 use std::sync::{Arc, OnceLock};
 
 use crate::base::{Error, Result};
-use crate::op::Attrs;
+use crate::operator::Attrs;
 pub(crate) use deferred::{Answer, Deferred, Question};
 pub(crate) use infer::{Inference, describe};
 pub(crate) use names::check_name;

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Deferred, Graph, names};
 use crate::base::{DType, Error, Result, Shape, Spec, Storage};
-use crate::op::{Attrs, FromAttr, Op};
-use crate::ops::REGISTRY;
+use crate::builtins::REGISTRY;
+use crate::operator::{Attrs, FromAttr, Op};
 
 /// The most inputs, and the most outputs, of one node. Attributes in files set these counts.
 const MOST_EDGES: usize = 1 << 16;

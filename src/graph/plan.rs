@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Edge, Inference, Node, Question, Topology};
 use crate::base::{Device, Error, Result, Spec};
-use crate::op::{Op, Specs};
+use crate::operator::{Op, Specs};
 
 /// How many plans a graph keeps. The one unused for longest goes first.
 const MOST_PLANS: usize = 16;

@@ -9,7 +9,7 @@ use super::plan::{Host, Mode, Plan};
 use super::{Answer, Graph, Inference, Question, Topology};
 use crate::base::{Error, Result, Spec};
 use crate::ndarray::NDArray;
-use crate::op::{Context, Op};
+use crate::operator::{Context, Op};
 
 enum Stage {
     Inferring(Box<Inference>),

@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 
 use super::handle::{Borrowed, Content, Handle};
 use crate::base::{DType, Device, Error, Result, Shape, Spec, Storage};
-use crate::host::{Request, Root};
+use crate::callback::{Request, Root};
 use crate::kernels::expr::Scalar;
 use crate::ndarray::NDArray;
-use crate::op::{Attrs, Context, Op};
+use crate::operator::{Attrs, Context, Op};
 
 /// One argument, or one item of a list. `julia/ffi/native.jl` has the same numbers.
 #[repr(C)]
@@ -80,7 +80,7 @@ impl Word {
         Ok(unsafe { std::mem::transmute::<*const u8, Value<'call, 'static>>(address) })
     }
 
-    /// The context that this word, the calling task's ambient value, stands for.
+    /// The context that this word, the calling task's context handle, stands for.
     #[inline]
     pub(super) fn context(self) -> Result<Context> {
         if self.tag == tag::NOTHING { Ok(Context::default()) } else { self.inner_context() }

@@ -10,8 +10,8 @@ use super::arguments::Taken;
 use super::handle::Handle;
 use super::{Reply, ToJulia, export};
 use crate::base::{Error, Shape};
+use crate::callback::{INBOX, Message, Request, Root, Thrown};
 use crate::engine::Engine;
-use crate::host::{INBOX, Message, Request, Root, Thrown};
 use crate::ndarray::NDArray;
 
 type AsyncSend = unsafe extern "C" fn(*mut c_void) -> c_int;

@@ -6,10 +6,10 @@ use super::arguments::Interned;
 use super::export;
 use super::symbols::BySymbol;
 use crate::base::Result;
+use crate::builtins::{Compiled, compile_dot_expression};
 use crate::kernels::expr::Scalar;
 use crate::ndarray::NDArray;
-use crate::op::Arrays;
-use crate::ops::{Compiled, compile_dot_expression};
+use crate::operator::Arrays;
 
 type Scalars = SmallVec<[Scalar; 4]>;
 

@@ -13,7 +13,7 @@ use crate::formats::checkpoint;
 use crate::formats::symbol::{CUSTOM, Description, Document, FIELD_TYPES};
 use crate::graph::{Graph, is_annotation};
 use crate::ndarray::NDArray;
-use crate::op::{Attrs, Op};
+use crate::operator::{Attrs, Op};
 
 /// The name and attributes of a `Custom` node, which together decide its operator.
 fn custom(node: &Description) -> Option<(String, Attrs)> {

@@ -10,7 +10,7 @@ use crate::base::{Error, Result};
 use crate::cuda::{self, Gpu, Grid, nvrtc};
 use crate::kernels::cuda::{CudaKernel, Number};
 use crate::kernels::expr::Scalar;
-use crate::op::{Arrays, take_warnings};
+use crate::operator::{Arrays, take_warnings};
 
 /// A launch's lengths along x, y and z, of which the last may be left out.
 fn extent(name: &str, lengths: &[i64]) -> Result<[u32; 3]> {

@@ -11,7 +11,7 @@ use crate::base::Error;
 use crate::extension::{Library, Parameters};
 use crate::graph::{Graph, Inference};
 use crate::ndarray::NDArray;
-use crate::op::{Attrs, Op};
+use crate::operator::{Attrs, Op};
 
 /// Parameters until `optimize` takes them.
 type Pending = Arc<Mutex<Option<Parameters>>>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::export;
 use crate::autograd::{Pullback, Recording};
 use crate::ndarray::NDArray;
-use crate::op::{Context, Seeds};
+use crate::operator::{Context, Seeds};
 
 export! {
     /// The recording, the context to call in, and the stand-ins for `xs`.

@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 
 use super::{Arguments, FromJulia, Reply, ToJulia, export};
 use crate::base::{DType, Result, Shape, Spec, Storage};
+use crate::builtins::REGISTRY;
+use crate::callback::Root;
 use crate::graph::{Answer, Deferred, Graph, Host, Inference, Node, Operation, Question, Run};
-use crate::host::Root;
 use crate::ndarray::NDArray;
-use crate::op::{Attrs, Op};
-use crate::ops::REGISTRY;
+use crate::operator::{Attrs, Op};
 
 impl FromJulia for Graph {
     fn from_julia(arguments: &mut Arguments) -> Result<Graph> {

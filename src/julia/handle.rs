@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::export;
 use crate::base::{Error, Result};
-use crate::host::Request;
+use crate::callback::Request;
 use crate::ndarray::NDArray;
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::{export, keeper};
 use crate::base::Device;
 use crate::engine::Engine;
-use crate::op::has_warnings;
+use crate::operator::has_warnings;
 use crate::storage::{live_bytes, memory_stats};
 
 /// A garbage collection frees the bookkeeping of thousands of arrays at once, which the system's

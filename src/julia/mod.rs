@@ -71,10 +71,10 @@ macro_rules! export {
             answer: &mut $crate::julia::Answer,
         ) -> jlrs::data::managed::value::ValueRet {
             #[allow(unused_parens, clippy::too_many_arguments, clippy::type_complexity)]
-            fn run($($cx: $crate::op::Context,)? $($arg: $t),*) -> $crate::base::Result<($($result)?)> $body
+            fn run($($cx: $crate::operator::Context,)? $($arg: $t),*) -> $crate::base::Result<($($result)?)> $body
             let call = |arguments: &mut $crate::julia::Arguments| {
-                let _ambient = arguments.next()?;
-                $(let $cx = _ambient.context()?;)?
+                let _context = arguments.next()?;
+                $(let $cx = _context.context()?;)?
                 $(let $arg = <$t as $crate::julia::FromJulia>::from_julia(arguments)?;)*
                 arguments.finish()?;
                 Ok($crate::julia::ToJulia::to_julia(run($($cx,)? $($arg),*)?))

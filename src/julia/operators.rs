@@ -6,9 +6,9 @@ use super::arguments::Interned;
 use super::symbols::BySymbol;
 use super::{Arguments, FromJulia, Reply, ToJulia, export};
 use crate::base::{Phase, Result};
-use crate::host::{HostOp, Root, Turns};
+use crate::callback::{CallOrder, CallbackOp, Root};
 use crate::ndarray::NDArray;
-use crate::op::{Arrays, Attrs, Holdings, Names, Op};
+use crate::operator::{Arrays, Attrs, Captures, Names, Op};
 
 static NAMES: BySymbol<String> = BySymbol::new();
 
@@ -22,26 +22,26 @@ impl FromJulia for Held {
 }
 
 /// Reads what `describe` in `julia/operators/calls.jl` gives.
-impl FromJulia for HostOp {
-    fn from_julia(arguments: &mut Arguments) -> Result<HostOp> {
-        arguments.items(|parts, _| read_host_op(parts))
+impl FromJulia for CallbackOp {
+    fn from_julia(arguments: &mut Arguments) -> Result<CallbackOp> {
+        arguments.items(|parts, _| read_callback_op(parts))
     }
 }
 
-fn read_host_op(a: &mut Arguments) -> Result<HostOp> {
+fn read_callback_op(a: &mut Arguments) -> Result<CallbackOp> {
     let (root, name, owner) = <(Root, Interned, u64)>::from_julia(a)?;
     let name = NAMES.get(name, |name| Ok(name.to_owned()))?;
     let (arguments, auxiliary, outputs) = FromJulia::from_julia(a)?;
     let (differentiable, has_backward, takes_arrays, updates) = <(_, _, _, bool)>::from_julia(a)?;
     let (address, held) = <(Option<usize>, Option<Vec<Held>>)>::from_julia(a)?;
-    let turns = address.map(Turns::of);
-    let holdings = (turns.is_some() || held.is_some()).then(|| {
+    let order = address.map(CallOrder::of);
+    let captures = (order.is_some() || held.is_some()).then(|| {
         let writable = |array: &NDArray| updates || array.var().was_made_by(owner);
         let (borrows, reads) =
             held.into_iter().flatten().filter_map(|held| held.0).partition(writable);
-        Box::new(Holdings { order: turns.as_ref().map(|turns| turns.var.clone()), reads, borrows })
+        Box::new(Captures { order: order.as_ref().map(|turns| order.var.clone()), reads, borrows })
     });
-    Ok(HostOp {
+    Ok(CallbackOp {
         root,
         name,
         owner,
@@ -52,8 +52,8 @@ fn read_host_op(a: &mut Arguments) -> Result<HostOp> {
         has_backward,
         takes_arrays,
         phase: if updates { Phase::Update } else { Phase::Forward },
-        _turns: turns,
-        holdings,
+        _order: order,
+        captures,
     })
 }
 
@@ -89,11 +89,11 @@ export! {
         Ok(held.iter().filter_map(|held| held.0.as_ref()).any(|x| x.var().was_made_by(owner)))
     }
 
-    fn nativeops_host_operator(op: HostOp) -> Op {
+    fn nativeops_callback_operator(op: CallbackOp) -> Op {
         Ok(Arc::new(op))
     }
 
-    fn nativeops_invoke_host(cx, op: HostOp, inputs: Arrays) -> Reply {
+    fn nativeops_invoke_callback(cx, op: CallbackOp, inputs: Arrays) -> Reply {
         cx.invoke_new(op, inputs).map(reply)
     }
 }

@@ -15,9 +15,9 @@ use super::arguments::tag;
 use super::handle::{Content, Handle};
 use super::keeper::leak;
 use crate::base::{DType, Device, Error, Phase, Result, Shape, Spec, Storage};
-use crate::host::Thrown;
+use crate::callback::Thrown;
 use crate::ndarray::NDArray;
-use crate::op::Op;
+use crate::operator::Op;
 
 /// A result on its way to Julia, where a list becomes a `Vector{Any}`.
 pub(super) enum Reply {

@@ -51,11 +51,11 @@ export! {
     /// A new host array with the values of `x`.
     fn nativeops_cast_storage(cx, x: NDArray, storage: Storage) -> NDArray {
         let source = if x.device() == Device::Cpu { x } else { cx.copy_to(&x, Device::Cpu)? };
-        cx.invoke1(&crate::ops::cast_storage(storage), &[source])
+        cx.invoke1(&crate::builtins::cast_storage(storage), &[source])
     }
 
     fn nativeops_assign_sparse(cx, target: NDArray, source: NDArray) {
-        cx.invoke_into(&crate::ops::cast_storage(target.storage()), &[source], &[target])
+        cx.invoke_into(&crate::builtins::cast_storage(target.storage()), &[source], &[target])
     }
 
     /// The entries of the array that an awaited ticket from `start_read` holds.

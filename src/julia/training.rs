@@ -4,9 +4,9 @@ use jlrs::memory::gc::gc_safe;
 
 use super::{Arguments, FromJulia, export};
 use crate::base::{Error, Result};
+use crate::builtins::add_into;
 use crate::ndarray::NDArray;
-use crate::op::Context;
-use crate::ops::add_into;
+use crate::operator::Context;
 use crate::training::mpi::{Collective, World};
 use crate::training::{Optimiser, Parameter};
 

@@ -7,7 +7,7 @@ use super::export;
 use crate::base::{Device, Result, Shape, Spec};
 use crate::engine::{Blocking, Engine};
 use crate::ndarray::NDArray;
-use crate::op::{Context, Op};
+use crate::operator::{Context, Op};
 
 /// `x` under `shape`. Where strides cannot express that, it is a copy that refuses writes, which
 /// the caller would expect `x` to see.
@@ -91,7 +91,7 @@ export! {
 
     /// Julia's `a * b` for a matrix and a matrix or a vector, perhaps written to `target`.
     fn nativeops_multiply(cx, a: NDArray, b: NDArray, target: Option<NDArray>) -> Option<NDArray> {
-        let (op, factors) = crate::ops::dot_of(&b, &a);
+        let (op, factors) = crate::builtins::dot_of(&b, &a);
         match target {
             Some(target) => cx.invoke_into(&op, &factors, &[target]).map(|()| None),
             None => cx.invoke1(&op, &factors).map(Some),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::arguments::Bulk;
 use super::export;
 use crate::base::{Device, Error, Failure, Phase, Result};
+use crate::callback::{CallOrder, INBOX, Message, Root};
 use crate::engine::{Barrier, Blocking, Engine, Reading, Signal};
 use crate::formats::Snapshot;
-use crate::host::{INBOX, Message, Root, Turns};
 use crate::ndarray::NDArray;
 
 /// Something for Julia's `await`. Julia must release it promptly, since a read holds up writes.
@@ -87,12 +87,12 @@ export! {
     }
 
     /// A wait for the calls of the mutable operator at `address`. Callbacks do not wait for them.
-    fn nativeops_start_turn(cx, address: usize) -> Option<Arc<Ticket>> {
-        let (engine, turns) = (Engine::global()?, Turns::of(address));
-        if !cx.scope.is_top_level() || engine.is_settled(&cx.scope, &turns.var)? {
+    fn nativeops_start_calls_wait(cx, address: usize) -> Option<Arc<Ticket>> {
+        let (engine, order) = (Engine::global()?, CallOrder::of(address));
+        if !cx.scope.is_top_level() || engine.is_settled(&cx.scope, &order.var)? {
             return Ok(None);
         }
-        Ok(Some(Arc::new(Ticket::Read(engine.read(&cx.scope, &turns.var)?, None))))
+        Ok(Some(Arc::new(Ticket::Read(engine.read(&cx.scope, &order.var)?, None))))
     }
 
     fn nativeops_start_barrier(cx) -> Arc<Ticket> {

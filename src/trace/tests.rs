@@ -3,7 +3,7 @@ use std::sync::{Arc, Barrier};
 use serde_json::Value;
 
 use super::*;
-use crate::op::{Context, Forward, Op, Operator};
+use crate::operator::{Context, Forward, Op, Operator};
 use crate::pool::{parallel_for, threads};
 
 /// There is one trace at a time. Other tests' calls get into it, so these use names of their own.

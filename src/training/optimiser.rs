@@ -10,7 +10,7 @@ use crate::engine::{Access, Claims, Completion, Engine, Job};
 use crate::kernels::update::Update;
 use crate::kernels::{cpu, cuda};
 use crate::ndarray::NDArray;
-use crate::op::{Context, Traits, expect};
+use crate::operator::{Context, Traits, expect};
 
 /// A rule that moves parameters against their gradients. The caller keeps each parameter's state.
 #[derive(Clone, Copy, Debug, PartialEq)]

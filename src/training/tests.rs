@@ -3,7 +3,7 @@
 use super::{Optimiser, Parameter};
 use crate::base::{DType, Device, Error, Phase, Spec};
 use crate::ndarray::NDArray;
-use crate::op::Context;
+use crate::operator::Context;
 
 const PLAIN: Optimiser = Optimiser::Sgd { lr: 0.5, momentum: 0.0, weight_decay: 0.0 };
 const ADAM: Optimiser =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::Result;
 use crate::graph::{Edge, Graph, Inference, Node, Output};
-use crate::op::Attrs;
+use crate::operator::Attrs;
 
 const SHAPE: &str = "__ext_shape__";
 const DTYPE: &str = "__ext_dtype__";

@@ -7,7 +7,7 @@ use super::annotate::remake;
 use super::subgraph::{Subgraph, Use};
 use crate::base::{Error, Result};
 use crate::graph::{Edge, Graph, Node, Operation, Origin, Output, Topology};
-use crate::op::Attrs;
+use crate::operator::Attrs;
 
 /// A subgraph that has passed review, with the node that will stand for it.
 pub(super) struct Replacement {

@@ -15,7 +15,7 @@ use super::marshal::Pairs;
 use crate::base::{Error, Result};
 use crate::graph::{Graph, Inference};
 use crate::ndarray::NDArray;
-use crate::op::{AttrReader, Attrs, Context};
+use crate::operator::{AttrReader, Attrs, Context};
 pub(crate) use parameters::Parameters;
 
 impl Library {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use crate::base::{Device, Error, Result, Shape, Spec};
+use crate::builtins::cast_storage;
 use crate::engine::{Engine, Scope};
 use crate::extension::abi::{Address, Text};
 use crate::extension::marshal::{Strings, Table, fresh_version, read_list, read_text, read_type};
 use crate::extension::resources::answer;
 use crate::graph::Graph;
 use crate::ndarray::NDArray;
-use crate::op::Context;
-use crate::ops::cast_storage;
+use crate::operator::Context;
 
 struct Parameter {
     /// A private copy on the host. Libraries do not see sparse ones.

@@ -19,7 +19,7 @@ use crate::extension::marshal::{Pairs, c_string, read_list, read_text, to_json};
 use crate::extension::operator::LibraryOp;
 use crate::formats::symbol::Document;
 use crate::graph::{Edge, Graph, Node, Operation, is_annotation};
-use crate::op::Attrs;
+use crate::operator::Attrs;
 
 pub(super) struct Partitioner<'a> {
     pub(super) library: &'a Library,

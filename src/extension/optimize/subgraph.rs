@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::annotate::{notes_for, remake};
 use crate::base::Result;
 use crate::graph::{Edge, Graph, Node, Origin, Output, Topology};
-use crate::op::Attrs;
+use crate::operator::Attrs;
 
 /// One use of a value: input `slot` of a node, or with no node, head `slot` of the graph.
 pub(super) type Use = (Option<usize>, usize);

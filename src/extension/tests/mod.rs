@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::Library;
 use crate::base::Result;
 use crate::ndarray::NDArray;
-use crate::op::{Attrs, Context, Op};
+use crate::operator::{Attrs, Context, Op};
 
 fn compile(path: &Path, flags: &[&str]) {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/test/libraries/mock.cc");

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::base::{DType, Spec, Storage};
-use crate::op::Seeds;
+use crate::operator::Seeds;
 
 #[test]
 fn gradients_accumulate_although_the_library_overwrites() {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::{CUSTOM, CUSTOM_TYPE, Description, Document, old_annotation};
 use crate::base::{Error, Result};
+use crate::builtins::REGISTRY;
 use crate::graph::{Edge, Graph, Node, Operation, Origin, Output, is_annotation};
-use crate::op::{Attrs, Op};
-use crate::ops::REGISTRY;
+use crate::operator::{Attrs, Op};
 
 /// Finds the operator of a node, given the node's built subgraphs. `None` leaves it to the built-in
 /// operators. The description has the node's annotations among its attributes.

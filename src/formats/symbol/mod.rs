@@ -12,7 +12,7 @@ mod write;
 use std::sync::Arc;
 
 use crate::graph::Edge;
-use crate::op::Attrs;
+use crate::operator::Attrs;
 
 /// The operator of a node that the user supplies, and the attribute that says which.
 pub(crate) const CUSTOM: &str = "Custom";

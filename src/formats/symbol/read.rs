@@ -11,7 +11,7 @@ use super::{Description, Document, FIELD_TYPES, field_types_key, old_annotation}
 use crate::base::{Error, Result};
 use crate::formats::arrays::open;
 use crate::graph::{Edge, check_name, is_annotation};
-use crate::op::Attrs;
+use crate::operator::Attrs;
 
 /// What a partitioner notes on the variables of a subgraph.
 const BODY_NOTES: [&str; 3] = ["isArg", "argName", "isAux"];

@@ -9,7 +9,7 @@ use super::Document;
 use crate::base::{DType, Error, Result, Spec};
 use crate::graph::tests::{Scale, add, variable, variable_names};
 use crate::graph::{Graph, Inference};
-use crate::op::Op;
+use crate::operator::Op;
 
 fn load(bytes: &[u8]) -> Result<Graph> {
     Document::parse(bytes, "net.json")?.build(&mut |node, _| {

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use crate::base::{DType, Device, Error, Phase, Result, Spec};
 use crate::engine::{Access, Claims, Completion, Engine, Job};
 use crate::ndarray::NDArray;
-use crate::op::Context;
+use crate::operator::Context;
 pub(crate) use exchange::Collective;
 use exchange::{Request, Transfer};
 use library::Mpi;

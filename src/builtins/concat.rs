@@ -1,0 +1,168 @@
+//! Joining arrays along an axis, and splitting one into equal parts.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::axes::resolve;
+use crate::base::{Error, Layout, Result, Shape, Spec};
+use crate::kernels::copy;
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Entry, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits,
+};
+use crate::operator::{expect, known};
+
+/// The most parts of a split: a file must not be able to ask for any amount of memory.
+const MOST_PARTS: usize = 1 << 16;
+
+pub(super) const ENTRIES: &[Entry] = &[
+    Entry {
+        names: &["Concat", "concat"],
+        build: |_, attrs| match attrs.required("num_args")? {
+            0 => Err(Error::argument("attribute num_args must be at least 1")),
+            count => Ok(Arc::new(Concat { count, axis: attrs.or("dim", 1)? })),
+        },
+    },
+    Entry {
+        names: &["SliceChannel", "split"],
+        build: |_, attrs| match attrs.required("num_outputs")? {
+            count @ 1..=MOST_PARTS => {
+                let (axis, squeeze) = (attrs.or("axis", 1)?, attrs.or("squeeze_axis", false)?);
+                Ok(Arc::new(Split { count, axis, squeeze }))
+            }
+            count => Err(Error::argument(format!(
+                "attribute num_outputs is {count}, but must be from 1 to {MOST_PARTS}"
+            ))),
+        },
+    },
+];
+
+/// The consecutive parts of `whole` that have `lengths` along `axis`.
+fn parts(
+    whole: &Layout,
+    axis: usize,
+    lengths: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = Result<Layout>> {
+    lengths.scan(0, move |end, len| {
+        *end += len;
+        Some(whole.slice(axis, *end - len, len, 1))
+    })
+}
+
+struct Concat {
+    count: usize,
+    axis: isize,
+}
+
+impl Operator for Concat {
+    fn name(&self) -> &str {
+        "Concat"
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::with_arguments(Names::Numbered("arg", self.count))
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { gpu: true, ..Traits::BUILTIN }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let mut whole = known(inputs, 0)?.clone();
+        let axis = resolve(self.axis, &whole.shape)?;
+        for index in 1..inputs.len() {
+            let mut wanted = whole.clone();
+            wanted.shape[axis] = known(inputs, index)?.shape.get(axis).copied().unwrap_or(1);
+            whole.shape[axis] = whole.shape[axis].saturating_add(wanted.shape[axis]);
+            expect(&mut inputs[index], &format!("input {}", index + 1), wanted)?;
+        }
+        Ok(smallvec![whole])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let whole = Layout::dense(run.outputs[0].shape().clone());
+        let axis = resolve(self.axis, whole.shape())?;
+        let parts = parts(&whole, axis, run.inputs.iter().map(|x| x.shape()[axis]));
+        (parts.zip(run.inputs))
+            .try_for_each(|(part, x)| copy(run.gpu, x, &mut run.outputs[0].view(&part?)))
+    }
+
+    fn keeps(&self, _: Slot, _: &[bool]) -> bool {
+        false
+    }
+
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        let dy = step.out_grad(0)?;
+        let axis = resolve(self.axis, dy.shape())?;
+        let lengths = (0..self.count).map(|index| step.input_spec(index).shape[axis]);
+        parts(dy.layout(), axis, lengths).map(|part| Ok(Some(dy.view(part?)))).collect()
+    }
+}
+
+struct Split {
+    count: usize,
+    axis: isize,
+    squeeze: bool,
+}
+
+impl Split {
+    /// The axis, and the shape of each part before it is squeezed.
+    fn part(&self, whole: &Shape) -> Result<(usize, Shape)> {
+        let (axis, mut part) = (resolve(self.axis, whole)?, whole.clone());
+        part[axis] /= self.count;
+        if part[axis] * self.count != whole[axis] || (self.squeeze && part[axis] != 1) {
+            let size = if self.squeeze { "of length 1" } else { "of one length" };
+            return Err(Error::shape(format!(
+                "axis {} of shape {whole} does not split into {} parts {size}",
+                self.axis, self.count
+            )));
+        }
+        Ok((axis, part))
+    }
+}
+
+impl Operator for Split {
+    fn name(&self) -> &str {
+        "SliceChannel"
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::UNARY.outputs(Names::Numbered("output", self.count))
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { gpu: true, ..Traits::BUILTIN }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let data = known(inputs, 0)?;
+        let (axis, part) = self.part(&data.shape)?;
+        let mut dims = part.to_vec();
+        if self.squeeze && dims.len() > 1 {
+            dims.remove(axis);
+        }
+        Ok(smallvec![Spec::new(data.dtype, dims); self.count])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let whole = Layout::dense(run.inputs[0].shape().clone());
+        let (axis, part) = self.part(whole.shape())?;
+        let sources = parts(&whole, axis, std::iter::repeat_n(part[axis], self.count));
+        let target = Layout::dense(part);
+        sources.zip(run.outputs.iter_mut()).try_for_each(|(source, y)| {
+            copy(run.gpu, &run.inputs[0].view(&source?), &mut y.view(&target))
+        })
+    }
+
+    fn keeps(&self, _: Slot, _: &[bool]) -> bool {
+        false
+    }
+
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        let (_, part) = self.part(&step.input_spec(0).shape)?;
+        let grads = (0..self.count).map(|i| step.cx.reshape(&step.out_grad(i)?, part.clone()));
+        let concat: Op = Arc::new(Concat { count: self.count, axis: self.axis });
+        Ok(vec![Some(step.cx.invoke1(&concat, &grads.collect::<Result<Vec<_>>>()?)?)])
+    }
+}

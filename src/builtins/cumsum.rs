@@ -1,0 +1,110 @@
+//! Running sums along an axis.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::axes::resolve;
+use crate::base::{DType, Element, Error, Result, Shape, Spec, with_float};
+use crate::kernels::cpu::reduce::Lanes;
+use crate::operator::{Backward, Entry, Forward, Operator, Slot, Specs, Traits, known};
+use crate::pool::parallel_chunks;
+
+/// Elements in one piece of parallel work.
+const PIECE: usize = 1 << 16;
+
+pub(super) const ENTRIES: &[Entry] = &[Entry {
+    names: &["_np_cumsum", "cumsum"],
+    build: |_, attrs| {
+        attrs.choice("dtype", Some(()), &[("None", ())])?;
+        Ok(Arc::new(Cumsum { axis: attrs.or("axis", None)? }))
+    },
+}];
+
+struct Cumsum {
+    /// `None` flattens the array first.
+    axis: Option<isize>,
+}
+
+/// Writes the running totals of each lane, from its end if `backwards`. `add` adds an element to a
+/// total, which may be wider, and gives the new total as an element.
+fn scan<T: Element, S: Copy + Default>(
+    x: &[T],
+    y: &mut [T],
+    Lanes { len, inner, .. }: Lanes,
+    backwards: bool,
+    add: impl Fn(&mut S, T) -> T + Sync,
+) {
+    let chunk = PIECE.next_multiple_of((len * inner).max(1));
+    parallel_chunks(y, chunk, |index, part| {
+        let (x, mut totals) = (&x[index * chunk..], vec![S::default(); inner]);
+        for matrix in (0..part.len()).step_by(len * inner) {
+            totals.fill(S::default());
+            for row in (0..len).map(|i| matrix + inner * if backwards { len - 1 - i } else { i }) {
+                let cells = totals.iter_mut().zip(&x[row..]).zip(&mut part[row..]);
+                cells.for_each(|((total, &x), y)| *y = add(total, x));
+            }
+        }
+    });
+}
+
+fn add_float<T: Element>(total: &mut f64, x: T) -> T {
+    *total += x.to_f64();
+    T::from_f64(*total)
+}
+
+impl Cumsum {
+    fn lanes(&self, shape: &Shape) -> Result<Lanes> {
+        let axis = self.axis.map(|axis| resolve(axis, shape)).transpose()?;
+        Ok(Lanes::along(shape, axis.map_or(0..shape.rank(), |axis| axis..axis + 1)))
+    }
+}
+
+impl Operator for Cumsum {
+    fn name(&self) -> &str {
+        "_np_cumsum"
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::FLOAT
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let Spec { dtype, shape, .. } = known(inputs, 0)?;
+        if !dtype.is_float() && *dtype != DType::I64 {
+            return Err(Error::argument(format!("cannot add in {dtype}; convert to Int64")));
+        }
+        let len = self.lanes(shape)?.len;
+        Ok(smallvec![Spec::new(*dtype, self.axis.map_or([len].into(), |_| shape.clone()))])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (x, y) = (run.inputs[0], &mut run.outputs[0]);
+        let lanes = self.lanes(x.shape())?;
+        if x.dtype() == DType::I64 {
+            scan(x.slice(), y.slice_mut(), lanes, false, |total: &mut i64, x| {
+                *total = total.wrapping_add(x);
+                *total
+            });
+            return Ok(());
+        }
+        with_float!(x.dtype(), T => {
+            scan(x.slice(), y.slice_mut(), lanes, false, add_float::<T>);
+            Ok(())
+        })
+    }
+
+    fn keeps(&self, _: Slot, _: &[bool]) -> bool {
+        false
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        let dy = run.out_grad(0);
+        let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
+        let lanes = self.lanes(dx.shape())?;
+        with_float!(dy.dtype(), T => {
+            scan(dy.slice(), dx.slice_mut(), lanes, true, add_float::<T>);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,207 @@
+//! A program with its kernel and its gradients, and the operator that runs one.
+
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
+
+use crate::base::{Error, Result, Shape, Spec, Tensor, TensorMut};
+use crate::builtins::sum_to;
+use crate::kernels::cpu::elementwise::Plan;
+use crate::kernels::cuda::{self, Queue};
+use crate::kernels::expr::{Program, Scalar};
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Arrays, Context, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, known,
+};
+
+pub(super) const TRAITS: Traits =
+    Traits { strided: true, in_place: true, gpu: true, ..Traits::BUILTIN };
+
+pub(super) type Scalars = SmallVec<[Scalar; 4]>;
+
+/// A program that is ready to queue. Its maker caches it for the life of the process.
+pub(crate) struct Compiled {
+    /// What messages call it.
+    name: &'static str,
+    program: Program,
+    plan: Plan,
+    partials: OnceLock<Result<Vec<Partial>>>,
+}
+
+/// The gradient of the inputs `of`, compiled. The fields are those of a `Derivative`.
+struct Partial {
+    of: Vec<usize>,
+    reads: Vec<usize>,
+    compiled: Compiled,
+}
+
+impl Compiled {
+    pub(crate) fn new(name: &'static str, program: Program) -> Compiled {
+        Compiled { name, plan: Plan::new(&program), program, partials: OnceLock::new() }
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Queues the program, with a result of the shape that `inputs` broadcast to.
+    pub(crate) fn apply(
+        &'static self,
+        cx: &Context,
+        inputs: &[NDArray],
+        scalars: &[Scalar],
+    ) -> Result<NDArray> {
+        self.apply_to(cx, inputs.into(), scalars.into())
+    }
+
+    /// Like `apply`, for a caller that has no more use for the arguments.
+    pub(crate) fn apply_to(
+        &'static self,
+        cx: &Context,
+        inputs: Arrays,
+        scalars: Scalars,
+    ) -> Result<NDArray> {
+        Ok(cx.invoke_new(Fused { compiled: self, scalars, shape: None }, inputs)?.swap_remove(0))
+    }
+
+    /// Queues the program to overwrite `target`, to whose shape `inputs` must broadcast.
+    pub(crate) fn apply_into(
+        &'static self,
+        cx: &Context,
+        target: &NDArray,
+        inputs: &[NDArray],
+        scalars: &[Scalar],
+    ) -> Result<()> {
+        let shape = Some(target.shape().clone());
+        let op: Op = Arc::new(Fused { compiled: self, scalars: scalars.into(), shape });
+        cx.invoke_into(&op, inputs, std::slice::from_ref(target))
+    }
+
+    pub(super) fn run(
+        &self,
+        gpu: Option<&Queue>,
+        inputs: &[Tensor],
+        scalars: &[Scalar],
+        output: &mut TensorMut,
+    ) -> Result<()> {
+        match gpu {
+            Some(gpu) => cuda::evaluate(gpu, &self.program, inputs, scalars, output),
+            None => self.plan.run(inputs, scalars, output),
+        }
+    }
+
+    fn partials(&self) -> Result<&[Partial]> {
+        let compile = || {
+            let partials = self.program.derivatives()?.into_iter().map(|derivative| Partial {
+                of: derivative.of,
+                reads: derivative.reads,
+                compiled: Compiled::new(self.name, derivative.program),
+            });
+            Ok(partials.collect())
+        };
+        self.partials.get_or_init(compile).as_deref().map_err(Error::clone)
+    }
+
+    pub(super) fn keeps(&self, slot: Slot, wanted: &[bool]) -> bool {
+        let index = match slot {
+            Slot::Input(index) => index,
+            Slot::Output(_) => self.program.inputs.len(),
+        };
+        let needs = |p: &Partial| p.reads.contains(&index) && p.of.iter().any(|&of| wanted[of]);
+        self.partials().is_ok_and(|partials| partials.iter().any(needs))
+    }
+
+    /// Queues the gradients of a call. `input` gives a kept input as the program saw it.
+    pub(super) fn gradient(
+        &'static self,
+        step: &Gradient,
+        scalars: &[Scalar],
+        input: impl Fn(usize) -> Result<NDArray>,
+    ) -> Result<Vec<Option<NDArray>>> {
+        let count = self.program.inputs.len();
+        let mut grads = vec![None; count];
+        for partial in self.partials()?.iter().filter(|p| p.of.iter().any(|&of| step.wants(of))) {
+            let read = |&index: &usize| match index.checked_sub(count) {
+                None => input(index),
+                Some(0) => step.output(0).cloned(),
+                Some(_) => step.out_grad(0),
+            };
+            let mut arrays = partial.reads.iter().map(read).collect::<Result<Arrays>>()?;
+            let passes_on = partial.compiled.program.nodes.len() == 1 && arrays.len() == 1;
+            let grad = match passes_on {
+                true => arrays.swap_remove(0),
+                false => partial.compiled.apply(step.cx, &arrays, scalars)?,
+            };
+            for &index in partial.of.iter().filter(|&&of| step.wants(of)) {
+                grads[index] = Some(sum_to(step.cx, &grad, &step.input_spec(index).shape)?);
+            }
+        }
+        Ok(grads)
+    }
+}
+
+/// The shape that all of `inputs` broadcast to.
+pub(super) fn common_shape(inputs: &[Option<Spec>]) -> Result<Shape> {
+    if inputs.is_empty() {
+        return Ok(Shape::default());
+    }
+    let mut shape = known(inputs, 0)?.shape.clone();
+    for index in 1..inputs.len() {
+        shape = shape.broadcast(&known(inputs, index)?.shape)?;
+    }
+    Ok(shape)
+}
+
+/// One call of a compiled program.
+struct Fused {
+    compiled: &'static Compiled,
+    scalars: Scalars,
+    /// The shape of the destination, if there is one.
+    shape: Option<Shape>,
+}
+
+impl Operator for Fused {
+    fn name(&self) -> &str {
+        self.compiled.name
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::with_arguments(Names::Numbered("data", self.compiled.program.inputs.len()))
+    }
+
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let program = &self.compiled.program;
+        for (index, &wanted) in program.inputs.iter().enumerate() {
+            let given = known(inputs, index)?.dtype;
+            if given != wanted {
+                return Err(Error::argument(format!("was compiled for {wanted}, but got {given}")));
+            }
+        }
+        let mut shape = common_shape(inputs)?;
+        if let Some(target) = self.shape.as_ref().filter(|target| **target != shape) {
+            if shape.broadcast(target).ok().as_ref() != Some(target) {
+                let message =
+                    format!("values of shape {shape} do not fit a destination of {target}");
+                return Err(Error::shape(message));
+            }
+            shape = target.clone();
+        }
+        Ok(Specs::from_buf([Spec::new(program.dtype(), shape)]))
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        self.compiled.run(run.gpu, run.inputs, &self.scalars, &mut run.outputs[0])
+    }
+
+    fn keeps(&self, slot: Slot, wanted: &[bool]) -> bool {
+        self.compiled.keeps(slot, wanted)
+    }
+
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        self.compiled.gradient(step, &self.scalars, |index| step.input(index).cloned())
+    }
+}

@@ -1,0 +1,33 @@
+//! Elementwise operators, each one fused kernel.
+//!
+//! Another operator queues an expression of its own through a [`Formula`].
+
+#[cfg(feature = "julia")]
+mod base;
+mod formula;
+mod fused;
+mod mxnet;
+mod named;
+#[cfg(test)]
+mod tests;
+
+use crate::base::Result;
+use crate::ndarray::NDArray;
+use crate::operator::{Context, Op};
+pub(crate) use formula::Formula;
+pub(super) use mxnet::ENTRIES;
+#[cfg(test)]
+pub(super) use mxnet::samples;
+#[cfg(feature = "julia")]
+pub(crate) use {base::compile_dot_expression, fused::Compiled};
+
+/// Whether `op` is one of the registry's elementwise operators, and not another with such a name.
+pub(crate) fn is_elementwise(op: &Op) -> bool {
+    (&**op as &dyn std::any::Any).is::<named::Named>()
+}
+
+/// Queues `target = a + b`, for arrays of one type and shape. `target` may be `a`.
+pub(crate) fn add_into(cx: &Context, target: &NDArray, a: &NDArray, b: &NDArray) -> Result<()> {
+    static ADD: Formula = Formula::new("elemwise_add", |x, _| x[0] + x[1]);
+    ADD.apply_into(cx, target, &[a.clone(), b.clone()], &[])
+}

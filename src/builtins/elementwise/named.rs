@@ -1,0 +1,153 @@
+//! A formula as a registered operator, with MXNet's rules for shapes and element types.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::formula::Formula;
+use super::fused::{Compiled, Scalars, TRAITS, common_shape};
+use crate::base::{DType, Device, Error, Result, Shape, Spec, Tensor};
+use crate::kernels::expr::Scalar;
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, expect, known,
+};
+
+/// How an operator's inputs must fit together.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rule {
+    /// They have one type and shape.
+    Same,
+    /// They have one type, and their shapes broadcast.
+    Broadcast,
+    /// The first is a condition of any type, with an element for each of the others' or for each
+    /// index of their slowest dimension.
+    Condition,
+}
+
+pub(super) struct Named {
+    pub(super) name: &'static str,
+    pub(super) formula: &'static Formula,
+    pub(super) arguments: Names<'static>,
+    pub(super) rule: Rule,
+    pub(super) scalars: SmallVec<[f64; 2]>,
+    /// Whether integer arrays cut the scalars to whole numbers. If not, they give `Float64`.
+    pub(super) truncates: bool,
+    /// The type of the result, if it is not that of the last input.
+    pub(super) result: Option<DType>,
+    pub(super) differentiable: bool,
+}
+
+impl Named {
+    /// An operator of one input, `data`, with no scalars.
+    pub(super) fn unary(name: &'static str, formula: &'static Formula) -> Named {
+        Named {
+            name,
+            formula,
+            arguments: Names::Fixed(&["data"]),
+            rule: Rule::Same,
+            scalars: SmallVec::new(),
+            truncates: true,
+            result: None,
+            differentiable: true,
+        }
+    }
+
+    pub(super) fn into_op(self) -> Result<Op> {
+        Ok(Arc::new(self))
+    }
+
+    /// The program and its scalars, for inputs whose types `dtype` gives.
+    fn bind(&self, dtype: impl Fn(usize) -> DType) -> Result<(&'static Compiled, Scalars)> {
+        let count = self.arguments.len();
+        let data = dtype(count - 1);
+        let is_whole = !data.is_float() && self.truncates;
+        let scalar =
+            |&value| if is_whole { Scalar::Int(value as i64) } else { Scalar::Float(value) };
+        let scalars: Scalars = self.scalars.iter().map(scalar).collect();
+        let result = self.result.unwrap_or(match data {
+            _ if scalars.is_empty() || data.is_float() => data,
+            _ if !is_whole => DType::F64,
+            DType::Bool => DType::I64,
+            _ => data,
+        });
+        Ok((self.formula.compiled((0..count).map(dtype), &scalars, Some(result))?, scalars))
+    }
+
+    /// The shape under which a condition of shape `given` broadcasts to `shape`, if that differs.
+    fn condition_shape(&self, given: &Shape, shape: &Shape) -> Option<Shape> {
+        let lengths = (0..shape.rank()).map(|axis| if axis == 0 { shape[0] } else { 1 });
+        (self.rule == Rule::Condition && given != shape).then(|| lengths.collect())
+    }
+}
+
+impl Operator for Named {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::with_arguments(self.arguments)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { differentiable: self.differentiable, ..TRAITS }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let skipped = usize::from(self.rule == Rule::Condition);
+        let first = inputs[skipped..].iter().position(Option::is_some).unwrap_or(0);
+        let Spec { dtype, mut shape, .. } = known(inputs, skipped + first)?.clone();
+        if self.rule == Rule::Broadcast {
+            shape = common_shape(inputs)?;
+        }
+        for (input, name) in inputs.iter_mut().zip(self.arguments.iter()).skip(skipped) {
+            let own = input.as_ref().filter(|_| self.rule == Rule::Broadcast).map(|x| &x.shape);
+            let wanted = Spec::new(dtype, own.unwrap_or(&shape).clone());
+            expect(input, &name, wanted)?;
+        }
+        if self.rule == Rule::Condition {
+            let given = &inputs[0].get_or_insert_with(|| Spec::new(dtype, shape.clone())).shape;
+            if *given != shape && shape.get(..1) != Some(given) {
+                return Err(Error::shape(format!(
+                    "condition has shape {given}, but must have {shape}, or be a vector as long as \
+                     the batch dimension"
+                )));
+            }
+        }
+        let (compiled, _) = self.bind(|index| inputs[index].as_ref().map_or(dtype, |x| x.dtype))?;
+        Ok(smallvec![Spec::new(compiled.program().dtype(), shape)])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (compiled, scalars) = self.bind(|index| run.inputs[index].dtype())?;
+        let (first, output) = (run.inputs[0], &mut run.outputs[0]);
+        let Some(shape) = self.condition_shape(first.shape(), output.shape()) else {
+            return compiled.run(run.gpu, run.inputs, &scalars, output);
+        };
+        let layout =
+            first.layout().reshape(shape)?.expect("a vector takes further unit dimensions");
+        let buffer = first.as_ptr().wrapping_sub(layout.offset() * first.dtype().size()).cast_mut();
+        // SAFETY: these are the elements of `first`, under another shape.
+        let first =
+            unsafe { Tensor::new(buffer, first.dtype(), &layout, run.device == Device::Cpu) };
+        compiled.run(run.gpu, &[first, run.inputs[1], run.inputs[2]], &scalars, output)
+    }
+
+    fn keeps(&self, slot: Slot, wanted: &[bool]) -> bool {
+        // A gradient reads the same arrays for every floating-point type.
+        self.bind(|_| DType::F32).is_ok_and(|(compiled, _)| compiled.keeps(slot, wanted))
+    }
+
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        let (compiled, scalars) = self.bind(|index| step.input_spec(index).dtype)?;
+        let shape = &step.input_spec(self.arguments.len() - 1).shape;
+        compiled.gradient(step, &scalars, |index| {
+            let input = step.input(index)?;
+            match self.condition_shape(input.shape(), shape) {
+                Some(shape) => step.cx.reshape(input, shape),
+                None => Ok(input.clone()),
+            }
+        })
+    }
+}

@@ -1,0 +1,240 @@
+//! Operators that take zero-based indices as an input: `take`, `pick` and `one_hot`.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::axes::{at_least_1d, collapse, mark, resolve};
+use crate::base::{DType, Element, Error, Result, Shape, Spec, Tensor, with_dtype};
+use crate::kernels::cpu::copy::fill;
+use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cuda::gather::{Mode, Selection, one_hot};
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Backward, Entry, Forward, Gradient, Operator, Signature, Slot, Specs, Traits,
+};
+use crate::operator::{expect, known};
+use crate::pool::parallel_chunks;
+
+/// Elements in one piece of parallel work.
+const PIECE: usize = 1 << 16;
+
+const MODES: [(&str, Mode); 3] =
+    [("clip", Mode::Clip), ("wrap", Mode::Wrap), ("raise", Mode::Raise)];
+
+pub(super) const ENTRIES: &[Entry] = &[
+    Entry {
+        names: &["take"],
+        build: |_, attrs| {
+            let mode = attrs.choice("mode", Some(Mode::Clip), &MODES)?;
+            Ok(Arc::new(Gather { axis: attrs.or("axis", 0)?, mode, form: Form::Take }))
+        },
+    },
+    Entry {
+        names: &["pick", "choose_element_0index"],
+        build: |_, attrs| {
+            let mode = attrs.choice("mode", Some(Mode::Clip), &MODES[..2])?;
+            let form = Form::Pick { keepdims: attrs.or("keepdims", false)? };
+            Ok(Arc::new(Gather { axis: attrs.or("axis", -1)?, mode, form }))
+        },
+    },
+    Entry {
+        names: &["one_hot"],
+        build: |_, attrs| {
+            Ok(Arc::new(OneHot {
+                depth: attrs.required("depth")?,
+                on: attrs.or("on_value", 1.0)?,
+                off: attrs.or("off_value", 0.0)?,
+                dtype: attrs.or("dtype", DType::F32)?,
+            }))
+        },
+    },
+];
+
+/// The elements of `indices`, of any type, rounded towards zero.
+fn integers(indices: &Tensor) -> Vec<i64> {
+    with_dtype!(indices.dtype(), T => indices.slice::<T>().iter().map(|i| i.to_f64() as i64).collect())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// Every index selects a whole slice.
+    Take,
+    /// Every lane has an index of its own.
+    Pick { keepdims: bool },
+}
+
+struct Gather {
+    axis: isize,
+    mode: Mode,
+    form: Form,
+}
+
+/// The output as runs of `len` elements, each a copy of a run of the input.
+struct Runs {
+    len: usize,
+    lanes: Lanes,
+    positions: Vec<usize>,
+    form: Form,
+}
+
+impl Runs {
+    /// Where in the input run `index` starts.
+    fn start(&self, index: usize) -> usize {
+        let (Lanes { len, inner, .. }, count) = (self.lanes, self.positions.len());
+        match self.form {
+            Form::Take => (index / count * len + self.positions[index % count]) * inner,
+            Form::Pick { .. } => {
+                (index / inner * len + self.positions[index]) * inner + index % inner
+            }
+        }
+    }
+}
+
+fn outside(index: i64, len: usize) -> Error {
+    Error::argument(format!(
+        "index {index}, counting from zero, is outside a dimension of length {len}"
+    ))
+}
+
+impl Gather {
+    fn selection<'a>(&self, data: &Shape, indices: Tensor<'a>) -> Result<Selection<'a>> {
+        let axis = resolve(self.axis, data)?;
+        let (lanes, picks) = (Lanes::along(data, axis..axis + 1), self.form != Form::Take);
+        Ok(Selection { indices, lanes, picks, mode: self.mode, outside })
+    }
+
+    fn runs(&self, data: &Shape, indices: &Tensor) -> Result<Runs> {
+        let axis = resolve(self.axis, data)?;
+        let (lanes, n) = (Lanes::along(data, axis..axis + 1), data[axis] as i64);
+        let place = |index: i64| match self.mode {
+            _ if (0..n).contains(&index) => Ok(index as usize),
+            Mode::Clip if n > 0 => Ok(index.clamp(0, n - 1) as usize),
+            Mode::Wrap if n > 0 => Ok(index.rem_euclid(n) as usize),
+            _ => Err(outside(index, lanes.len)),
+        };
+        let positions = integers(indices).into_iter().map(place).collect::<Result<_>>()?;
+        let len = if self.form == Form::Take { lanes.inner.max(1) } else { 1 };
+        Ok(Runs { len, lanes, positions, form: self.form })
+    }
+}
+
+impl Operator for Gather {
+    fn name(&self) -> &str {
+        if self.form == Form::Take { "take" } else { "pick" }
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(if self.form == Form::Take { &["a", "indices"] } else { &["data", "index"] })
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { gpu: true, ..Traits::BUILTIN }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let Spec { dtype, shape, .. } = known(inputs, 0)?.clone();
+        let Form::Pick { keepdims } = self.form else {
+            let (axis, indices) = (resolve(self.axis, &shape)?, &known(inputs, 1)?.shape);
+            return Ok(smallvec![Spec::new(
+                dtype,
+                [&shape[..axis], indices, &shape[axis + 1..]].concat()
+            )]);
+        };
+        let marks = mark(&[self.axis], &shape)?;
+        let without_axis = |keep| at_least_1d(collapse(&shape, &marks, keep));
+        let (index_type, kept) = (inputs[1].as_ref())
+            .map_or((dtype, false), |index| (index.dtype, index.shape.rank() == shape.rank()));
+        expect(&mut inputs[1], "index", Spec::new(index_type, without_axis(kept)))?;
+        Ok(smallvec![Spec::new(dtype, without_axis(keepdims))])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        if let (Some(gpu), &[x, indices]) = (run.gpu, run.inputs) {
+            return self.selection(x.shape(), indices)?.gather(gpu, &x, &mut run.outputs[0]);
+        }
+        let runs = self.runs(run.inputs[0].shape(), &run.inputs[1])?;
+        let group = PIECE.div_ceil(runs.len);
+        with_dtype!(run.inputs[0].dtype(), T => {
+            let x = run.inputs[0].slice::<T>();
+            parallel_chunks(run.outputs[0].slice_mut::<T>(), group * runs.len, |piece, part| {
+                for (y, index) in part.chunks_exact_mut(runs.len).zip(piece * group..) {
+                    match y {
+                        [y] => *y = x[runs.start(index)],
+                        _ => y.copy_from_slice(&x[runs.start(index)..][..runs.len]),
+                    }
+                }
+            });
+        });
+        Ok(())
+    }
+
+    fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
+        slot == Slot::Input(1)
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        let (indices, dy) = (run.input(1), run.out_grad(0));
+        let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
+        if let Some(gpu) = run.gpu {
+            return self.selection(dx.shape(), indices)?.scatter(gpu, &dy, dx);
+        }
+        let runs = self.runs(dx.shape(), &indices)?;
+        fill(dx, 0.0)?;
+        fn scatter<T: Element + std::ops::AddAssign>(runs: &Runs, dy: &[T], dx: &mut [T]) {
+            for (index, dy) in dy.chunks_exact(runs.len).enumerate() {
+                dx[runs.start(index)..].iter_mut().zip(dy).for_each(|(dx, &dy)| *dx += dy);
+            }
+        }
+        match dy.dtype() {
+            DType::F16 => scatter::<half::f16>(&runs, dy.slice(), dx.slice_mut()),
+            DType::F32 => scatter::<f32>(&runs, dy.slice(), dx.slice_mut()),
+            _ => scatter::<f64>(&runs, dy.slice(), dx.slice_mut()),
+        }
+        Ok(())
+    }
+
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        step.queue_backward_for(|index| index == 0 && step.wants(0))
+    }
+}
+
+/// An index outside `0..depth` gives a row with no `on`.
+struct OneHot {
+    depth: usize,
+    on: f64,
+    off: f64,
+    dtype: DType,
+}
+
+impl Operator for OneHot {
+    fn name(&self) -> &str {
+        "one_hot"
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(&["indices"])
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { differentiable: false, gpu: true, ..Traits::BUILTIN }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        Ok(smallvec![Spec::new(self.dtype, [&known(inputs, 0)?.shape[..], &[self.depth]].concat())])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        if let Some(gpu) = run.gpu {
+            return one_hot(gpu, &run.inputs[0], &mut run.outputs[0], self.on, self.off);
+        }
+        fill(&mut run.outputs[0], self.off)?;
+        let rows = integers(&run.inputs[0]).into_iter().enumerate();
+        let hits = rows.filter(|(_, index)| usize::try_from(*index).is_ok_and(|i| i < self.depth));
+        with_dtype!(self.dtype, T => {
+            let y = run.outputs[0].slice_mut::<T>();
+            hits.for_each(|(row, index)| y[row * self.depth + index as usize] = T::from_f64(self.on));
+        });
+        Ok(())
+    }
+}

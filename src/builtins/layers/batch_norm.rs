@@ -1,0 +1,205 @@
+//! `BatchNorm`.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::float_data;
+use crate::base::{DType, Result, Shape, Spec, TensorMut, with_float};
+use crate::builtins::axes::resolve;
+use crate::kernels::cpu::channels::{map_channels, sum_channels};
+use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cpu::simd::Real;
+use crate::operator::{
+    AttrReader, Backward, Forward, Names, Op, Operator, Signature, Slot, Specs, Traits, expect,
+};
+
+#[derive(Clone)]
+pub(super) struct BatchNorm {
+    eps: f64,
+    momentum: f64,
+    fix_gamma: bool,
+    use_global_stats: bool,
+    /// Whether it also returns the mean and the reciprocal of the deviation, as constants.
+    returns_statistics: bool,
+    axis: isize,
+}
+
+pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+    attrs.ignore(&["cudnn_off", "min_calib_range", "max_calib_range"]);
+    Ok(Arc::new(BatchNorm {
+        eps: attrs.or("eps", 1e-3)?,
+        momentum: attrs.or("momentum", 0.9)?,
+        fix_gamma: attrs.or("fix_gamma", true)?,
+        use_global_stats: attrs.or("use_global_stats", false)?,
+        returns_statistics: attrs.or("output_mean_var", false)?,
+        axis: attrs.or("axis", 1)?,
+    }))
+}
+
+/// How one channel was normalised.
+#[derive(Clone, Copy)]
+struct Channel<T> {
+    mean: T,
+    /// The reciprocal of the standard deviation.
+    precision: T,
+    /// `precision` times gamma.
+    factor: T,
+}
+
+/// Fills `to` with `values`, if it is wanted.
+pub(super) fn put<T: Real>(to: Option<&mut TensorMut>, values: impl Iterator<Item = f64>) {
+    if let Some(to) = to {
+        to.slice_mut().iter_mut().zip(values).for_each(|(to, value)| *to = T::from_f64(value));
+    }
+}
+
+impl BatchNorm {
+    fn lanes(&self, data: &Shape) -> Result<Lanes> {
+        resolve(self.axis, data).map(|axis| Lanes::along(data, axis..axis + 1))
+    }
+
+    /// Whether it only reads its moving statistics.
+    pub(super) fn is_frozen(&self, is_train: bool) -> bool {
+        !is_train || self.use_global_stats
+    }
+
+    /// Whether its one output is normalised along a convolution's channels.
+    pub(super) fn is_by_channel(&self) -> bool {
+        self.axis == 1 && !self.returns_statistics
+    }
+
+    /// The factor and the offset that add `bias` to a channel and then normalise it.
+    pub(super) fn fold<T: Real>(&self, bias: T, [gamma, beta, mean, variance]: [T; 4]) -> [T; 2] {
+        let factor = self.channel(gamma, mean.to_f64(), variance.to_f64()).factor;
+        [factor, (bias - mean) * factor + beta]
+    }
+
+    /// Whether a call takes its statistics from the batch.
+    fn learns(&self, is_train: bool, lanes: Lanes) -> bool {
+        !self.is_frozen(is_train) && lanes.outer * lanes.inner > 0
+    }
+
+    fn channel<T: Real>(&self, gamma: T, mean: f64, variance: f64) -> Channel<T> {
+        let precision = T::from_f64((variance + self.eps).sqrt().recip());
+        let factor = if self.fix_gamma { precision } else { precision * gamma };
+        Channel { mean: T::from_f64(mean), precision, factor }
+    }
+
+    fn run_forward<T: Real>(&self, run: &mut Forward) -> Result<()> {
+        let lanes = self.lanes(run.inputs[0].shape())?;
+        let [x, gamma, beta] = [0, 1, 2].map(|i| run.inputs[i].slice::<T>());
+        let [means, variances]: [Vec<f64>; 2] = if self.learns(run.is_train, lanes) {
+            let count = (lanes.outer * lanes.inner) as f64;
+            let average = |sums: Vec<f64>| Vec::from_iter(sums.into_iter().map(|sum| sum / count));
+            let means = average(sum_channels(lanes, [x, x], |_, x, _| x));
+            let square = |c: usize, x: T, _| (x - T::from_f64(means[c])).powi(2);
+            let variances = average(sum_channels(lanes, [x, x], square));
+            for (moving, batch) in run.aux.iter_mut().zip([&means, &variances]) {
+                for (moving, batch) in moving.slice_mut::<T>().iter_mut().zip(batch) {
+                    let old = (*moving).to_f64();
+                    *moving = T::from_f64(old * self.momentum + batch * (1.0 - self.momentum));
+                }
+            }
+            [means, variances]
+        } else {
+            [0, 1].map(|i| {
+                run.aux[i].slice_mut::<T>().iter().map(|&moving| moving.to_f64()).collect()
+            })
+        };
+        let channels =
+            Vec::from_iter((0..lanes.len).map(|c| self.channel(gamma[c], means[c], variances[c])));
+        map_channels(lanes, run.outputs[0].slice_mut(), |c, range, y| {
+            let (Channel { mean, factor, .. }, beta) = (channels[c], beta[c]);
+            y.iter_mut().zip(&x[range]).for_each(|(y, &x)| *y = (x - mean) * factor + beta);
+        });
+        put::<T>(run.outputs.get_mut(1), means.into_iter());
+        put::<T>(run.outputs.get_mut(2), channels.iter().map(|channel| channel.precision.to_f64()));
+        if let Some(saved) = run.saved {
+            saved.set(channels);
+        }
+        Ok(())
+    }
+
+    fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
+        let lanes = self.lanes(run.input(0).shape())?;
+        let (x, dy) = (run.input(0).slice::<T>(), run.out_grad(0).slice::<T>());
+        let channels = run.saved.get::<Vec<Channel<T>>>().expect("forward saves its statistics");
+        let plain = sum_channels(lanes, [dy, dy], |_, dy, _| dy);
+        let centred = sum_channels(lanes, [dy, x], |c, dy, x| dy * (x - channels[c].mean));
+        let (learns, count) =
+            (self.learns(run.is_train, lanes), (lanes.outer * lanes.inner) as f64);
+        if let Some(dx) = &mut run.in_grads[0] {
+            map_channels(lanes, dx.slice_mut(), |c, range, dx| {
+                let Channel { mean, precision, factor } = channels[c];
+                let pairs = dx.iter_mut().zip(&dy[range.clone()]);
+                if !learns {
+                    return pairs.for_each(|(dx, &dy)| *dx = dy * factor);
+                }
+                let offset = T::from_f64(plain[c] / count);
+                let slope = T::from_f64(centred[c] / count) * precision * precision;
+                pairs
+                    .zip(&x[range])
+                    .for_each(|((dx, &dy), &x)| *dx = (dy - offset - (x - mean) * slope) * factor);
+            });
+        }
+        let by_gamma = |c: usize| {
+            if self.fix_gamma { 0.0 } else { centred[c] * channels[c].precision.to_f64() }
+        };
+        put::<T>(run.in_grads[1].as_mut(), (0..lanes.len).map(by_gamma));
+        put::<T>(run.in_grads[2].as_mut(), plain.into_iter());
+        Ok(())
+    }
+}
+
+impl Operator for BatchNorm {
+    fn name(&self) -> &str {
+        "BatchNorm"
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(&["data", "gamma", "beta"])
+            .auxiliary(Names::Fixed(&["moving_mean", "moving_var"]))
+            .outputs(Names::Fixed(if self.returns_statistics {
+                &["output", "mean", "var"]
+            } else {
+                &["output"]
+            }))
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { learns_states: true, ..Traits::FLOAT }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let data = float_data(inputs, 1)?;
+        let channels = data.shape[resolve(self.axis, &data.shape)?];
+        // As in MXNet, `Float16` data goes with `Float32` parameters, though its own type will do.
+        let wide = Spec::new(data.dtype.promote(DType::F32), [channels]);
+        for (input, name) in inputs.iter_mut().zip(self.signature().inputs()).skip(1) {
+            let is_like_data = input.as_ref().is_some_and(|input| input.dtype == data.dtype);
+            expect(
+                input,
+                &name,
+                Spec::new(if is_like_data { data.dtype } else { wide.dtype }, [channels]),
+            )?;
+        }
+        Ok(if self.returns_statistics {
+            smallvec![data, wide.clone(), wide]
+        } else {
+            smallvec![data]
+        })
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        with_float!(run.inputs[0].dtype(), T => self.run_forward::<T>(run))
+    }
+
+    fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
+        slot == Slot::Input(0)
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        with_float!(run.input(0).dtype(), T => self.run_backward::<T>(run))
+    }
+}

@@ -1,0 +1,207 @@
+//! `Convolution`, and `Deconvolution`, which is its transpose.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::float_data;
+use super::window::{Window, sizes};
+use crate::base::{Error, Result, Shape, Spec, with_float};
+use crate::kernels::cpu::channels::{map_channels, sum_channels};
+use crate::kernels::cpu::conv::{self, Finish, Geometry};
+use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cpu::simd::Real;
+use crate::operator::{
+    AttrReader, Backward, Forward, Op, Operator, Signature, Slot, Specs, Traits, expect,
+};
+
+#[derive(Clone)]
+pub(super) struct Convolution {
+    name: &'static str,
+    window: Window,
+    filters: usize,
+    groups: usize,
+    has_bias: bool,
+    transposed: Option<Transposed>,
+}
+
+/// How a deconvolution picks among the sizes that a convolution would shrink to its input's.
+#[derive(Clone, Copy)]
+enum Transposed {
+    /// It adds this much to the smallest.
+    Adjusted([usize; 2]),
+    /// It pads so as to give this one.
+    Target([usize; 2]),
+}
+
+pub(super) fn convolution(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    Ok(Arc::new(Convolution::read(name, attrs, false)?))
+}
+
+pub(super) fn deconvolution(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let op = Convolution::read(name, attrs, true)?;
+    let Window { rank, axes } = op.window;
+    let (extra, target) = (sizes(attrs, "adj", rank, 0)?, sizes(attrs, "target_shape", rank, 0)?);
+    let transposed = if target != [0; 2] {
+        Transposed::Target(if rank == 1 { [1, target[1]] } else { target })
+    } else if extra.iter().zip(axes).all(|(extra, axis)| *extra < axis.stride) {
+        Transposed::Adjusted(extra)
+    } else {
+        let extra = op.window.shape(&[], extra);
+        return Err(Error::argument(format!("adj is {extra}, but must be less than the stride")));
+    };
+    Ok(Arc::new(Convolution { transposed: Some(transposed), ..op }))
+}
+
+impl Convolution {
+    fn read(name: &'static str, attrs: &AttrReader, no_bias: bool) -> Result<Convolution> {
+        attrs.ignore(&["workspace", "cudnn_tune", "cudnn_off"]);
+        let (filters, groups): (usize, usize) =
+            (attrs.required("num_filter")?, attrs.or("num_group", 1)?);
+        if filters == 0 || !filters.is_multiple_of(groups) {
+            return Err(Error::argument(format!(
+                "{filters} filters cannot be shared among {groups} groups"
+            )));
+        }
+        let (window, has_bias) = (Window::read(attrs, true)?, !attrs.or("no_bias", no_bias)?);
+        Ok(Convolution { name, window, filters, groups, has_bias, transposed: None })
+    }
+
+    /// The deconvolution that enlarges each of `channels` by a filter of its own.
+    pub(super) fn enlarging(name: &'static str, window: Window, channels: usize) -> Convolution {
+        let transposed = Some(Transposed::Adjusted([0; 2]));
+        Convolution {
+            name,
+            window,
+            filters: channels,
+            groups: channels,
+            has_bias: false,
+            transposed,
+        }
+    }
+
+    pub(super) fn is_transposed(&self) -> bool {
+        self.transposed.is_some()
+    }
+
+    /// The convolution over `data`, or the one whose transpose runs over `data`.
+    pub(super) fn geometry(&self, data: &Shape) -> Result<Geometry> {
+        let (image, groups) = (self.window.image(data)?, self.groups);
+        if !data[1].is_multiple_of(groups) {
+            return Err(Error::shape(format!(
+                "the {} channels of data of shape {data} cannot be shared among {groups} groups",
+                data[1]
+            )));
+        }
+        let (batch, channels, filters) = (data[0], data[1] / groups, self.filters / groups);
+        let Some(transposed) = self.transposed else {
+            let [y, x] = self.window.over(data, false)?;
+            return Ok(Geometry { batch, groups, channels, filters, y, x });
+        };
+        let mut axes = self.window.axes;
+        for (i, axis) in axes.iter_mut().enumerate() {
+            let unpadded = (image[i] - 1) * axis.stride + axis.reach() + 1;
+            axis.output = image[i];
+            (axis.input, axis.pad) = match transposed {
+                Transposed::Adjusted(extra) => {
+                    ((unpadded + extra[i]).saturating_sub(2 * axis.pad), axis.pad)
+                }
+                Transposed::Target(target) if target[i] <= unpadded => {
+                    (target[i], (unpadded - target[i]).div_ceil(2))
+                }
+                Transposed::Target(_) => (0, 0),
+            };
+            if axis.input == 0 {
+                return Err(Error::shape(format!(
+                    "data of shape {data} is too small for its pad or target_shape"
+                )));
+            }
+        }
+        Ok(Geometry { batch, groups, channels: filters, filters: channels, y: axes[0], x: axes[1] })
+    }
+
+    fn run_forward<T: Real>(&self, run: &mut Forward) -> Result<()> {
+        let geometry = self.geometry(run.inputs[0].shape())?;
+        let (x, weight) = (run.inputs[0].slice::<T>(), run.inputs[1].slice());
+        let (bias, channels) =
+            (run.inputs.get(2).map(|bias| bias.slice::<T>()), run.outputs[0].shape());
+        let y = run.outputs[0].slice_mut();
+        if self.transposed.is_none() {
+            let affine: Option<Vec<_>> =
+                bias.map(|bias| bias.iter().map(|&b| [T::one(), b]).collect());
+            let finish = Finish { affine: affine.as_deref(), ..Finish::default() };
+            return conv::forward(&geometry, x, weight, finish, y);
+        }
+        conv::input_gradient(&geometry, weight, x, y)?;
+        if let Some(bias) = bias {
+            let channels = Lanes::along(channels, 1..2);
+            map_channels(channels, y, |channel, _, y| {
+                y.iter_mut().for_each(|y| *y += bias[channel])
+            });
+        }
+        Ok(())
+    }
+
+    fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
+        let (out_grad, inputs) = (run.out_grad(0), run.inputs);
+        let (dy, kept) =
+            (out_grad.slice::<T>(), |i: usize| inputs[i].expect("`keeps` asks for it"));
+        if let Some(dx) = &mut run.in_grads[0] {
+            let (geometry, weight) = (self.geometry(dx.shape())?, kept(1).slice());
+            match self.transposed {
+                None => conv::input_gradient(&geometry, weight, dy, dx.slice_mut())?,
+                Some(_) => conv::forward(&geometry, dy, weight, Finish::default(), dx.slice_mut())?,
+            }
+        }
+        if let Some(dw) = &mut run.in_grads[1] {
+            let (geometry, x) = (self.geometry(kept(0).shape())?, kept(0).slice());
+            let (large, small) = if self.transposed.is_none() { (x, dy) } else { (dy, x) };
+            conv::weight_gradient(&geometry, large, small, dw.slice_mut())?;
+        }
+        if let Some(Some(db)) = run.in_grads.get_mut(2) {
+            let sums = sum_channels(Lanes::along(out_grad.shape(), 1..2), [dy, dy], |_, dy, _| dy);
+            db.slice_mut().iter_mut().zip(sums).for_each(|(db, sum)| *db = T::from_f64(sum));
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Convolution {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(&["data", "weight", "bias"][..2 + usize::from(self.has_bias)])
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { tiny: 512, ..Traits::FLOAT }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let Spec { dtype, shape, .. } = float_data(inputs, 0)?;
+        let Geometry { batch, groups, channels, filters, y, x } = self.geometry(&shape)?;
+        let weight = self.window.shape(&[groups * filters, channels], [y.kernel, x.kernel]);
+        expect(&mut inputs[1], "weight", Spec::new(dtype, weight))
+            .map_err(|error| error.at(format_args!("for data of shape {shape}")))?;
+        if self.has_bias {
+            expect(&mut inputs[2], "bias", Spec::new(dtype, [self.filters]))?;
+        }
+        let sides =
+            if self.transposed.is_none() { [y.output, x.output] } else { [y.input, x.input] };
+        Ok(smallvec![Spec::new(dtype, self.window.shape(&[batch, self.filters], sides))])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        with_float!(run.inputs[0].dtype(), T => self.run_forward::<T>(run))
+    }
+
+    fn keeps(&self, slot: Slot, wanted: &[bool]) -> bool {
+        matches!(slot, Slot::Input(index @ (0 | 1)) if wanted[1 - index])
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        with_float!(run.out_grad(0).dtype(), T => self.run_backward::<T>(run))
+    }
+}

@@ -1,0 +1,120 @@
+//! `Dropout`.
+
+use std::sync::Arc;
+
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use smallvec::smallvec;
+
+use super::float_data;
+use crate::base::{Error, Result, Spec, Tensor, TensorMut, with_float};
+use crate::builtins::axes::{collapse, mark};
+use crate::kernels::copy;
+use crate::kernels::cpu::simd::Real;
+use crate::kernels::cuda::{Queue, random};
+use crate::operator::{AttrReader, Backward, Forward, Op, Operator, Slot, Specs, Traits};
+use crate::pool::parallel_chunks;
+use crate::storage::Scratch;
+
+/// Sets each element of `to` to `f(index, draw)`, where `draw` is uniform in `0..1`. The same seed
+/// gives the same draws, so a gradient can make them again instead of keeping them.
+pub(super) fn with_draws<T: Real>(seed: u64, to: &mut [T], f: impl Fn(usize, f64) -> T + Sync) {
+    const PIECE: usize = 1 << 14;
+    parallel_chunks(to, PIECE, |piece, to| {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(piece as u64));
+        to.iter_mut().zip(piece * PIECE..).for_each(|(to, index)| *to = f(index, random.random()));
+    });
+}
+
+struct Dropout {
+    p: f64,
+    /// Whether it drops outside training too.
+    always: bool,
+    /// The axes along which elements are kept or dropped together.
+    axes: Vec<isize>,
+}
+
+pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+    attrs.ignore(&["cudnn_off"]);
+    let p = attrs.or("p", 0.5)?;
+    if !(0.0..=1.0).contains(&p) {
+        return Err(Error::argument(format!("p is {p}, but must lie between 0 and 1")));
+    }
+    let always = attrs.choice("mode", Some(false), &[("training", false), ("always", true)])?;
+    Ok(Arc::new(Dropout { p, always, axes: attrs.or("axes", Vec::new())? }))
+}
+
+impl Dropout {
+    /// Multiplies by the mask of `seed`, which is both the operator and its gradient.
+    fn apply<T: Real>(
+        &self,
+        gpu: Option<&Queue>,
+        is_train: bool,
+        seed: u64,
+        from: Tensor,
+        to: &mut TensorMut,
+    ) -> Result<()> {
+        let shape = from.shape();
+        if !(is_train || self.always) || self.p == 0.0 || shape.count() == 0 {
+            return copy(gpu, &from, to);
+        }
+        let mask_shape = collapse(shape, &mark(&self.axes, shape)?, true);
+        if let Some(gpu) = gpu {
+            return random::dropout(gpu, &from, to, mask_shape, seed, self.p);
+        }
+        let (from, to) = (from.slice::<T>(), to.slice_mut::<T>());
+        let factors = [T::zero(), T::from_f64((1.0 - self.p).recip())];
+        let factor = |draw: f64| factors[usize::from(draw >= self.p)];
+        if self.axes.is_empty() {
+            with_draws(seed, to, |index, draw| from[index] * factor(draw));
+            return Ok(());
+        }
+        let mut mask = Scratch::<T>::new(mask_shape.count())?;
+        with_draws(seed, &mut mask, |_, draw| factor(draw));
+        let (last, len) = (shape.rank() - 1, shape[shape.rank() - 1]);
+        for (row, (to, from)) in to.chunks_exact_mut(len).zip(from.chunks_exact(len)).enumerate() {
+            let (mut rest, mut start, mut stride) = (row, 0, mask_shape[last]);
+            for axis in (0..last).rev() {
+                start += rest % shape[axis] % mask_shape[axis] * stride;
+                (rest, stride) = (rest / shape[axis], stride * mask_shape[axis]);
+            }
+            let factors = mask[start..][..mask_shape[last]].iter().cycle();
+            to.iter_mut()
+                .zip(from)
+                .zip(factors)
+                .for_each(|((to, &from), &factor)| *to = from * factor);
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Dropout {
+    fn name(&self) -> &str {
+        "Dropout"
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { random: true, gpu: true, ..Traits::FLOAT }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let data = float_data(inputs, 0)?;
+        mark(&self.axes, &data.shape)?;
+        Ok(smallvec![data])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let x = run.inputs[0];
+        with_float!(x.dtype(), T => self.apply::<T>(run.gpu, run.is_train, run.seed, x, &mut run.outputs[0]))
+    }
+
+    fn keeps(&self, _: Slot, _: &[bool]) -> bool {
+        false
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        let dy = run.out_grad(0);
+        let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
+        with_float!(dy.dtype(), T => self.apply::<T>(run.gpu, run.is_train, run.seed, dy, dx))
+    }
+}

@@ -1,0 +1,67 @@
+//! `Embedding`, which is `take` with its arguments swapped and the table's shape declared.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use crate::base::{DType, Result, Spec};
+use crate::builtins::operator;
+use crate::ndarray::NDArray;
+use crate::operator::{
+    AttrReader, Attrs, Backward, Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits,
+};
+use crate::operator::{expect, known};
+
+struct Embedding {
+    table: [usize; 2],
+    /// The type of the table, where it is not given.
+    dtype: DType,
+    take: Op,
+}
+
+pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+    attrs.ignore(&["sparse_grad"]);
+    Ok(Arc::new(Embedding {
+        table: [attrs.required("input_dim")?, attrs.required("output_dim")?],
+        dtype: attrs.or("dtype", DType::F32)?,
+        take: operator("take", &Attrs::new())?,
+    }))
+}
+
+impl Operator for Embedding {
+    fn name(&self) -> &str {
+        "Embedding"
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(&["data", "weight"])
+    }
+
+    fn traits(&self) -> Traits {
+        self.take.traits()
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let dtype = inputs[1].as_ref().map_or(self.dtype, |weight| weight.dtype);
+        expect(&mut inputs[1], "weight", Spec::new(dtype, self.table))?;
+        Ok(smallvec![Spec::new(dtype, [&known(inputs, 0)?.shape[..], &self.table[1..]].concat())])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let inputs = &[run.inputs[1], run.inputs[0]];
+        self.take.forward(&mut Forward { inputs, aux: &mut [], outputs: &mut *run.outputs, ..*run })
+    }
+
+    fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
+        slot == Slot::Input(0)
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        let (inputs, in_grads) = (&[None, run.inputs[0]], &mut [run.in_grads[1].take(), None]);
+        self.take.backward(&mut Backward { inputs, aux: &mut [], in_grads, ..*run })
+    }
+
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        step.queue_backward_for(|index| index == 1 && step.wants(1))
+    }
+}

@@ -1,0 +1,196 @@
+//! `LeakyReLU`: the activations that do not vanish below zero.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::batch_norm::put;
+use super::dropout::with_draws;
+use super::float_data;
+use crate::base::{Error, Result, Shape, Spec, Tensor, with_float};
+use crate::kernels::cpu::channels::{map_channels, sum_channels};
+use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cpu::simd::Real;
+use crate::operator::{
+    AttrReader, Backward, Forward, Op, Operator, Signature, Slot, Specs, Traits, expect,
+};
+use crate::pool::parallel_chunks;
+
+#[derive(Clone, Copy, PartialEq)]
+enum LeakyReLU {
+    Leaky {
+        slope: f64,
+    },
+    /// The slopes are an argument.
+    Parametric,
+    /// Each slope is drawn from a range in training, and is its middle otherwise.
+    Random {
+        low: f64,
+        high: f64,
+    },
+    Exponential {
+        scale: f64,
+        alpha: f64,
+    },
+    Gaussian,
+}
+
+pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let (slope, low, high) = (
+        attrs.or("slope", 0.25)?,
+        attrs.or("lower_bound", 0.125)?,
+        attrs.or("upper_bound", 0.334)?,
+    );
+    let kinds = [
+        ("leaky", LeakyReLU::Leaky { slope }),
+        ("prelu", LeakyReLU::Parametric),
+        ("rrelu", LeakyReLU::Random { low, high }),
+        ("elu", LeakyReLU::Exponential { scale: 1.0, alpha: slope }),
+        (
+            "selu",
+            LeakyReLU::Exponential {
+                scale: 1.050_700_987_355_480_5,
+                alpha: 1.673_263_242_354_377_2,
+            },
+        ),
+        ("gelu", LeakyReLU::Gaussian),
+    ];
+    Ok(Arc::new(attrs.choice("act_type", Some(kinds[0].1), &kinds)?))
+}
+
+/// `data` with the axes that `gamma` spans as its channels. A vector spans the channel axis.
+fn channels(data: &Shape, gamma: &Shape) -> Result<Lanes> {
+    let axes = if gamma.count() == 1 && gamma.rank() <= data.rank() {
+        // Any one axis keeps the runs short enough to share out.
+        let inner = data.last().copied().unwrap_or(1);
+        return Ok(Lanes { outer: data.count() / inner.max(1), len: 1, inner });
+    } else if gamma.rank() == 1 && data.rank() > 1 {
+        1..2
+    } else {
+        let ones = |dims: &mut dyn Iterator<Item = &usize>| dims.take_while(|&&n| n == 1).count();
+        ones(&mut gamma.iter())..gamma.rank() - ones(&mut gamma.iter().rev())
+    };
+    let spanned =
+        if gamma.rank() == data.rank() { gamma.get(axes.clone()) } else { Some(&gamma[..]) };
+    if spanned.is_none() || data.get(axes.clone()) != spanned {
+        return Err(Error::shape(format!(
+            "gamma has shape {gamma}, but must have one slope, or one for each channel of data of shape {data}"
+        )));
+    }
+    Ok(Lanes::along(data, axes))
+}
+
+/// `value` where `x` is positive, and `slope` times it elsewhere.
+fn leak<T: Real>(x: T, value: T, slope: T) -> T {
+    if x > T::zero() { value } else { value * slope }
+}
+
+/// Sets each element of `to` to `f` of those of `a` and `b`.
+fn map<T: Real>(a: &[T], b: &[T], to: &mut [T], f: impl Fn(T, T) -> T + Sync) {
+    const PIECE: usize = 1 << 14;
+    parallel_chunks(to, PIECE, |piece, to| {
+        let pairs = a[piece * PIECE..].iter().zip(&b[piece * PIECE..]);
+        to.iter_mut().zip(pairs).for_each(|(to, (&a, &b))| *to = f(a, b));
+    });
+}
+
+impl LeakyReLU {
+    /// Fills `to` with the activation of `data`, or with its gradient if there is a `dy`.
+    fn apply<T: Real>(
+        &self,
+        [data, gamma, dy]: [Option<Tensor>; 3],
+        (is_train, seed): (bool, u64),
+        to: &mut [T],
+    ) -> Result<()> {
+        let data = data.expect("it keeps its inputs");
+        // The piecewise linear kinds treat a gradient just as they do the data.
+        let (x, values) = (data.slice::<T>(), dy.unwrap_or(data).slice::<T>());
+        let mut linear = |slope: T| map(x, values, to, |x, value| leak(x, value, slope));
+        match *self {
+            LeakyReLU::Leaky { slope } => linear(T::from_f64(slope)),
+            LeakyReLU::Random { low, high } if !is_train => linear(T::from_f64((low + high) / 2.0)),
+            LeakyReLU::Random { low, high } => with_draws(seed, to, |i, draw| {
+                leak(x[i], values[i], T::from_f64(low + (high - low) * draw))
+            }),
+            LeakyReLU::Parametric => {
+                let gamma = gamma.expect("it keeps its inputs");
+                let slopes = gamma.slice::<T>();
+                map_channels(channels(data.shape(), gamma.shape())?, to, |c, range, to| {
+                    let pairs = x[range.clone()].iter().zip(&values[range]);
+                    to.iter_mut()
+                        .zip(pairs)
+                        .for_each(|(to, (&x, &value))| *to = leak(x, value, slopes[c]));
+                });
+            }
+            LeakyReLU::Exponential { scale, alpha } => {
+                let (scale, alpha) = (T::from_f64(scale), T::from_f64(alpha));
+                map(x, values, to, |x, value| match (x > T::zero(), dy) {
+                    (true, _) => scale * value,
+                    (false, None) => scale * alpha * x.exp_m1(),
+                    (false, Some(_)) => scale * alpha * x.exp() * value,
+                });
+            }
+            LeakyReLU::Gaussian => map(x, values, to, |x, value| {
+                let z = x.to_f64() * FRAC_1_SQRT_2;
+                let bend = if dy.is_some() { z * FRAC_2_SQRT_PI * (-z * z).exp() } else { 0.0 };
+                value * T::from_f64(0.5 * (libm::erfc(-z) + bend))
+            }),
+        }
+        Ok(())
+    }
+
+    fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
+        let (x, dy, gamma) = (run.input(0), run.out_grad(0), run.inputs.get(1).copied().flatten());
+        if let Some(dx) = &mut run.in_grads[0] {
+            self.apply::<T>([Some(x), gamma, Some(dy)], (run.is_train, run.seed), dx.slice_mut())?;
+        }
+        if let Some(Some(by_gamma)) = run.in_grads.get_mut(1) {
+            let term = |_, x: T, dy: T| if x > T::zero() { T::zero() } else { x * dy };
+            let sums =
+                sum_channels(channels(x.shape(), by_gamma.shape())?, [x.slice(), dy.slice()], term);
+            put::<T>(Some(by_gamma), sums.into_iter());
+        }
+        Ok(())
+    }
+}
+
+impl Operator for LeakyReLU {
+    fn name(&self) -> &str {
+        "LeakyReLU"
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(if *self == LeakyReLU::Parametric { &["data", "gamma"] } else { &["data"] })
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { random: matches!(self, LeakyReLU::Random { .. }), ..Traits::FLOAT }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let data = float_data(inputs, 0)?;
+        if let Some(gamma) = inputs.get_mut(1) {
+            data.bytes()?;
+            let each_channel = Shape::from([data.shape.get(1).copied().unwrap_or(1)]);
+            let shape = gamma.as_ref().map_or(each_channel, |gamma| gamma.shape.clone());
+            channels(&data.shape, &shape)?;
+            expect(gamma, "gamma", Spec::new(data.dtype, shape))?;
+        }
+        Ok(smallvec![data])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (inputs, call) =
+            ([0, 1, 2].map(|i| run.inputs.get(i).copied()), (run.is_train, run.seed));
+        with_float!(run.inputs[0].dtype(), T => self.apply::<T>(inputs, call, run.outputs[0].slice_mut()))
+    }
+
+    fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
+        matches!(slot, Slot::Input(_))
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        with_float!(run.input(0).dtype(), T => self.run_backward::<T>(run))
+    }
+}

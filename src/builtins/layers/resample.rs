@@ -1,0 +1,260 @@
+//! `Pad` and `UpSampling`: each output is a copy of the input that its position maps to.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::convolution::Convolution;
+use super::float_data;
+use super::window::Window;
+use crate::base::{Error, Result, Shape, Spec, TensorMut, with_float};
+use crate::kernels::cpu::copy::fill;
+use crate::kernels::cpu::simd::Real;
+use crate::kernels::cpu::window::Axis;
+use crate::operator::{
+    AttrReader, Backward, Forward, Names, Op, Operator, Signature, Slot, Specs, Traits, known,
+};
+
+/// For each axis of an output, the input position that each of its positions copies, if any.
+struct Sources(Vec<Vec<Option<usize>>>);
+
+impl Sources {
+    fn new(output: &Shape, source: impl Fn(usize, usize) -> Option<usize>) -> Sources {
+        let along = |(axis, &len): (usize, &usize)| (0..len).map(|at| source(axis, at)).collect();
+        Sources(if output.count() == 0 {
+            vec![vec![]]
+        } else {
+            output.iter().enumerate().map(along).collect()
+        })
+    }
+
+    /// Calls `visit(output index, input index)` for each output that has a source.
+    fn each(&self, input: &Shape, mut visit: impl FnMut(usize, usize)) {
+        let (last, outer) = self.0.split_last().expect("the operators refuse scalars");
+        let rows = if last.is_empty() { 0 } else { outer.iter().map(Vec::len).product() };
+        'rows: for row in 0..rows {
+            let (mut rest, mut start, mut stride) = (row, 0, input[outer.len()]);
+            for (axis, sources) in outer.iter().enumerate().rev() {
+                let Some(source) = sources[rest % sources.len()] else { continue 'rows };
+                (rest, start, stride) =
+                    (rest / sources.len(), start + source * stride, stride * input[axis]);
+            }
+            for (at, source) in last.iter().enumerate() {
+                source.inspect(|source| visit(row * last.len() + at, start + source));
+            }
+        }
+    }
+
+    /// Fills `dx` with the sum, for each input, of the gradients of its copies.
+    fn gradient<T: Real>(&self, dy: &[T], dx: &mut TensorMut) -> Result<()> {
+        fill(dx, 0.0)?;
+        let (shape, dx) = (dx.shape(), dx.slice_mut::<T>());
+        self.each(shape, |output, input| dx[input] += dy[output]);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Border {
+    Constant,
+    Edge,
+    Reflect,
+}
+
+struct Pad {
+    border: Border,
+    value: f64,
+    /// How much goes before and after each axis.
+    widths: Vec<usize>,
+}
+
+pub(super) fn pad(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let modes =
+        [("constant", Border::Constant), ("edge", Border::Edge), ("reflect", Border::Reflect)];
+    let (border, value) = (attrs.choice("mode", None, &modes)?, attrs.or("constant_value", 0.0)?);
+    Ok(Arc::new(Pad { border, value, widths: attrs.required("pad_width")? }))
+}
+
+impl Pad {
+    fn sources(&self, input: &Shape, output: &Shape) -> Sources {
+        Sources::new(output, |axis, at| {
+            let (before, len) = (self.widths[2 * axis], input[axis]);
+            match self.border {
+                _ if (before..before + len).contains(&at) => Some(at - before),
+                Border::Constant => None,
+                Border::Edge => Some(if at < before { 0 } else { len - 1 }),
+                Border::Reflect => {
+                    Some(if at < before { before - at } else { 2 * (len - 1) - (at - before) })
+                }
+            }
+        })
+    }
+}
+
+impl Operator for Pad {
+    fn name(&self) -> &str {
+        "Pad"
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::FLOAT
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let Spec { dtype, shape, .. } = float_data(inputs, 1)?;
+        if self.widths.len() != 2 * shape.rank() {
+            return Err(Error::shape(format!(
+                "pad_width has {} entries, but needs two for each dimension of data of shape {shape}",
+                self.widths.len()
+            )));
+        }
+        let padded = |(&len, &[before, after]): (&usize, &[usize; 2])| match (
+            self.border,
+            before.max(after),
+        ) {
+            (Border::Reflect, most @ 1..) if most >= len => Err(Error::shape(format!(
+                "data of shape {shape} is too small to reflect by {most}"
+            ))),
+            (Border::Edge, 1..) if len == 0 => {
+                Err(Error::shape(format!("data of shape {shape} has no edge to repeat")))
+            }
+            _ => Ok(len.saturating_add(before).saturating_add(after)),
+        };
+        let padded = shape.iter().zip(self.widths.as_chunks().0).map(padded);
+        Ok(smallvec![Spec::new(dtype, padded.collect::<Result<Shape>>()?)])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (data, output) = (run.inputs[0], &mut run.outputs[0]);
+        let sources = self.sources(data.shape(), output.shape());
+        fill(output, self.value)?;
+        with_float!(data.dtype(), T => {
+            let (x, y) = (data.slice::<T>(), output.slice_mut::<T>());
+            sources.each(data.shape(), |output, input| y[output] = x[input]);
+            Ok(())
+        })
+    }
+
+    fn keeps(&self, _: Slot, _: &[bool]) -> bool {
+        false
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        let dy = run.out_grad(0);
+        let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
+        with_float!(dy.dtype(), T => self.sources(dx.shape(), dy.shape()).gradient::<T>(dy.slice(), dx))
+    }
+}
+
+/// Enlarges its first input by `scale`, and the others to the same size.
+struct Nearest {
+    scale: usize,
+    inputs: usize,
+    /// Whether the results are added, rather than joined along the channels.
+    sums: bool,
+}
+
+pub(super) fn upsampling(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    const MOST: usize = 1 << 16;
+    attrs.ignore(&["workspace"]);
+    let (scale, inputs): (usize, usize) = (attrs.required("scale")?, attrs.or("num_args", 1)?);
+    if ![scale, inputs].iter().all(|n| (1..=MOST).contains(n)) {
+        return Err(Error::argument(format!(
+            "scale is {scale} and num_args is {inputs}, but both must lie between 1 and {MOST}"
+        )));
+    }
+    let sums =
+        attrs.choice("multi_input_mode", Some(false), &[("concat", false), ("sum", true)])?;
+    let channels = attrs.or("num_filter", 0)?;
+    if attrs.choice("sample_type", None, &[("nearest", true), ("bilinear", false)])? {
+        return Ok(Arc::new(Nearest { scale, inputs, sums }));
+    }
+    if channels == 0 {
+        return Err(Error::argument("bilinear sampling needs num_filter, the number of channels"));
+    }
+    let axis = Axis { kernel: 2 * scale - scale % 2, stride: scale, pad: scale / 2, ..Axis::UNIT };
+    Ok(Arc::new(Convolution::enlarging(name, Window { rank: 2, axes: [axis; 2] }, channels)))
+}
+
+impl Nearest {
+    /// The sources of an input whose channels start at `first` if they are joined.
+    fn sources(&self, input: &Shape, first: usize, output: &Shape) -> Sources {
+        Sources::new(output, |axis, at| match axis {
+            1 if !self.sums => at.checked_sub(first).filter(|channel| *channel < input[1]),
+            _ => Some(at / (output[axis] / input[axis])),
+        })
+    }
+}
+
+impl Operator for Nearest {
+    fn name(&self) -> &str {
+        "UpSampling"
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::with_arguments(Names::Numbered("arg", self.inputs))
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { overwrites: false, ..Traits::FLOAT }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let mut output = float_data(inputs, 4)?;
+        output.shape[2..].iter_mut().for_each(|side| *side = side.saturating_mul(self.scale));
+        let (first, mut channels) = (output.clone(), 0usize);
+        for index in 0..inputs.len() {
+            let input @ Spec { dtype, shape, .. } = known(inputs, index)?;
+            let shared = 1 + usize::from(self.sums);
+            let fits = (*dtype, shape.rank()) == (first.dtype, first.shape.rank())
+                && shape[..shared] == first.shape[..shared]
+                && first.shape[2..]
+                    .iter()
+                    .zip(&shape[2..])
+                    .all(|(side, &part)| side.is_multiple_of(part));
+            if !fits {
+                return Err(Error::shape(format!(
+                    "input {} is {input}, which no whole factor enlarges to match {first}",
+                    index + 1
+                )));
+            }
+            channels = channels.saturating_add(shape[1]);
+        }
+        if !self.sums {
+            output.shape[1] = channels;
+        }
+        Ok(smallvec![output])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (output, mut first) = (&mut run.outputs[0], 0);
+        run.saved
+            .inspect(|saved| saved.set(Vec::from_iter(run.inputs.iter().map(|x| x.shape()[1]))));
+        with_float!(output.dtype(), T => {
+            let (shape, y) = (output.shape(), output.slice_mut::<T>());
+            for data in run.inputs {
+                let x = data.slice::<T>();
+                self.sources(data.shape(), first, shape).each(data.shape(), |to, from| y[to] += x[from]);
+                first += data.shape()[1];
+            }
+            Ok(())
+        })
+    }
+
+    fn keeps(&self, _: Slot, _: &[bool]) -> bool {
+        false
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        let (dy, mut first) = (run.out_grad(0), 0);
+        let channels = run.saved.get::<Vec<usize>>().expect("forward saves the inputs' channels");
+        for (dx, channels) in run.in_grads.iter_mut().zip(&*channels) {
+            if let Some(dx) = dx {
+                let sources = self.sources(dx.shape(), first, dy.shape());
+                with_float!(dy.dtype(), T => sources.gradient::<T>(dy.slice(), dx))?;
+            }
+            first += channels;
+        }
+        Ok(())
+    }
+}

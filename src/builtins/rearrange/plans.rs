@@ -1,0 +1,214 @@
+//! The attributes and the plan of each operator that only moves elements.
+
+use std::sync::Arc;
+
+use super::reshape::decode;
+use super::{Plan, Rearrange, unary};
+use crate::base::{Error, Layout, Result, Shape};
+use crate::builtins::axes::{at_least_1d, collapse, mark, position, resolve};
+use crate::operator::{AttrReader, Entry, Op};
+
+pub(in crate::builtins) const ENTRIES: &[Entry] = &[
+    Entry { names: &["Reshape", "reshape"], build: reshape },
+    Entry { names: &["Flatten", "flatten"], build: flatten },
+    Entry { names: &["expand_dims"], build: expand_dims },
+    Entry { names: &["squeeze"], build: squeeze },
+    Entry { names: &["transpose"], build: transpose },
+    Entry { names: &["SwapAxis", "swapaxes"], build: swap_axes },
+    Entry { names: &["slice", "crop"], build: slice },
+    Entry { names: &["slice_axis"], build: slice_axis },
+    Entry { names: &["reverse", "flip"], build: reverse },
+    Entry { names: &["broadcast_to"], build: broadcast_to },
+    Entry { names: &["broadcast_axis", "broadcast_axes"], build: broadcast_axis },
+    Entry { names: &["broadcast_like"], build: broadcast_like },
+    Entry { names: &["tile"], build: tile },
+];
+
+fn reshape(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let mut codes: Vec<isize> = attrs.or("shape", Vec::new())?;
+    let mut reverse = attrs.or("reverse", false)?;
+    // The first releases had `target_shape`, in which 0 is the length to work out.
+    let target: Vec<isize> = attrs.or("target_shape", Vec::new())?;
+    let keep_first = attrs.or("keep_highest", false)?;
+    if codes.is_empty() {
+        codes = target.iter().map(|&n| if n == 0 { -1 } else { n }).collect();
+        codes.iter_mut().take(usize::from(keep_first)).for_each(|code| *code = 0);
+        reverse = false;
+    }
+    if codes.is_empty() {
+        return Err(Error::argument("attribute shape is required"));
+    }
+    unary(name, move |shape| decode(&codes, reverse, shape).map(Plan::Reshape))
+}
+
+fn flatten(name: &'static str, _: &AttrReader) -> Result<Op> {
+    unary(name, |shape| {
+        let (&batch, rest) = shape.split_first().unwrap_or((&1, &[]));
+        Ok(Plan::Reshape([batch, rest.iter().product()].into()))
+    })
+}
+
+fn expand_dims(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let axis = attrs.required("axis")?;
+    unary(name, move |shape| {
+        let mut dims = shape.to_vec();
+        dims.insert(position(axis, shape.rank() + 1, shape)?, 1);
+        Ok(Plan::Reshape(dims.into()))
+    })
+}
+
+fn squeeze(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let axes: Option<Vec<isize>> = attrs.or("axis", None)?;
+    unary(name, move |shape| {
+        let marks = match &axes {
+            Some(axes) => mark(axes, shape)?,
+            None => shape.iter().map(|&n| n == 1).collect(),
+        };
+        if shape.iter().zip(&marks).any(|(&n, &marked)| marked && n != 1) {
+            return Err(Error::shape(format!(
+                "can drop only the dimensions of {shape} that are 1"
+            )));
+        }
+        Ok(Plan::Reshape(at_least_1d(collapse(shape, &marks, false))))
+    })
+}
+
+fn transpose(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let axes: Vec<isize> = attrs.or::<Option<_>>("axes", None)?.unwrap_or_default();
+    unary(name, move |shape| {
+        if axes.is_empty() {
+            return Ok(Plan::Permute((0..shape.rank()).rev().collect()));
+        }
+        axes.iter().map(|&axis| resolve(axis, shape)).collect::<Result<_>>().map(Plan::Permute)
+    })
+}
+
+fn swap_axes(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let (first, second) = (attrs.or("dim1", 0)?, attrs.or("dim2", 0)?);
+    unary(name, move |shape| {
+        let mut axes: Vec<usize> = (0..shape.rank()).collect();
+        axes.swap(resolve(first, shape)?, resolve(second, shape)?);
+        Ok(Plan::Permute(axes))
+    })
+}
+
+/// Python's `begin:end:step` along `axis`: negative ends count from the back, and both are clamped.
+fn cut(layout: &Layout, axis: usize, ends: [Option<isize>; 2], step: isize) -> Result<Layout> {
+    let n = layout.shape()[axis] as isize;
+    let (first, past) = if step > 0 { (0, n) } else { (n - 1, -1) };
+    let place = |i: isize| if i < 0 { i + n } else { i }.clamp(first.min(past), first.max(past));
+    let (begin, end) = (ends[0].map_or(first, place), ends[1].map_or(past, place));
+    let span = ((end - begin) * step.signum()).max(0).unsigned_abs();
+    layout.slice(axis, begin.max(0).unsigned_abs(), span.div_ceil(step.unsigned_abs()), step)
+}
+
+fn slice(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    type Ends = Vec<Option<isize>>;
+    let (begin, end): (Ends, Ends) = (attrs.required("begin")?, attrs.required("end")?);
+    let mut steps: Ends = attrs.or::<Option<_>>("step", None)?.unwrap_or_default();
+    if steps.is_empty() {
+        steps = vec![None; begin.len()];
+    }
+    if end.len() != begin.len() || steps.len() != begin.len() || steps.contains(&Some(0)) {
+        return Err(Error::argument("begin, end and step must be as long, and no step may be 0"));
+    }
+    unary(name, move |shape| {
+        let mut layout = Layout::dense(shape.clone());
+        for (axis, step) in steps.iter().enumerate() {
+            let axis = resolve(axis as isize, shape)?;
+            layout = cut(&layout, axis, [begin[axis], end[axis]], step.unwrap_or(1))?;
+        }
+        Ok(Plan::Select(layout))
+    })
+}
+
+fn slice_axis(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let (axis, begin): (isize, isize) = (attrs.required("axis")?, attrs.required("begin")?);
+    let end: Option<isize> = attrs.required("end")?;
+    unary(name, move |shape| {
+        let index = resolve(axis, shape)?;
+        let n = shape[index] as isize;
+        let [first, past] = [begin, end.unwrap_or(n)].map(|i| if i < 0 { i + n } else { i });
+        if first < 0 || first > past || past > n {
+            return Err(Error::shape(format!(
+                "begin {begin} and end {} are no range within axis {axis} of shape {shape}",
+                end.unwrap_or(n)
+            )));
+        }
+        cut(&Layout::dense(shape.clone()), index, [Some(first), Some(past)], 1).map(Plan::Select)
+    })
+}
+
+fn reverse(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let axes: Vec<isize> = attrs.required("axis")?;
+    unary(name, move |shape| {
+        let marks = mark(&axes, shape)?;
+        let mut marked = (0..shape.rank()).filter(|&axis| marks[axis]);
+        let flip = |layout, axis| cut(&layout, axis, [None; 2], -1);
+        marked.try_fold(Layout::dense(shape.clone()), flip).map(Plan::Select)
+    })
+}
+
+fn broadcast(from: &Shape, to: Shape) -> Result<Plan> {
+    if from.rank() != to.rank() {
+        return Err(Error::shape(format!("{from} and {to} must have as many dimensions")));
+    }
+    Ok(Plan::Repeat { from: from.clone(), result: to.clone(), to })
+}
+
+fn broadcast_to(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let wanted: Vec<usize> = attrs.or("shape", Vec::new())?;
+    unary(name, move |shape| {
+        let mut to = Shape::from(&wanted[..]);
+        to.iter_mut().zip(shape.iter()).filter(|(n, _)| **n == 0).for_each(|(n, own)| *n = *own);
+        broadcast(shape, to)
+    })
+}
+
+fn broadcast_axis(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let axes: Vec<isize> = attrs.or("axis", Vec::new())?;
+    let sizes: Vec<usize> = attrs.or("size", Vec::new())?;
+    if axes.len() != sizes.len() {
+        return Err(Error::argument("attributes axis and size must be as long"));
+    }
+    unary(name, move |shape| {
+        let mut to = shape.clone();
+        for (&axis, &size) in axes.iter().zip(&sizes) {
+            to[resolve(axis, shape)?] = size;
+        }
+        broadcast(shape, to)
+    })
+}
+
+fn broadcast_like(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let own: Option<Vec<isize>> = attrs.or("lhs_axes", None)?;
+    let others: Option<Vec<isize>> = attrs.or("rhs_axes", None)?;
+    if own.as_ref().map(Vec::len) != others.as_ref().map(Vec::len) {
+        return Err(Error::argument("attributes lhs_axes and rhs_axes must be as long"));
+    }
+    let planner = Box::new(move |shape: &Shape, like: &Shape| {
+        let (Some(own), Some(others)) = (&own, &others) else {
+            return broadcast(shape, like.clone());
+        };
+        let mut to = shape.clone();
+        for (&axis, &other) in own.iter().zip(others) {
+            to[resolve(axis, shape)?] = like[resolve(other, like)?];
+        }
+        broadcast(shape, to)
+    });
+    Ok(Arc::new(Rearrange { name, arguments: &["lhs", "rhs"], planner }))
+}
+
+fn tile(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let reps: Vec<usize> = attrs.required("reps")?;
+    unary(name, move |shape| {
+        let rank = shape.rank().max(reps.len());
+        let padded = |dims: &[usize]| [&vec![1; rank - dims.len()], dims].concat();
+        let pairs: Vec<_> = padded(&reps).into_iter().zip(padded(shape)).collect();
+        Ok(Plan::Repeat {
+            from: pairs.iter().flat_map(|&(_, n)| [1, n]).collect(),
+            to: pairs.iter().flat_map(|&(times, n)| [times, n]).collect(),
+            result: pairs.iter().map(|&(times, n)| times.saturating_mul(n)).collect(),
+        })
+    })
+}

@@ -1,0 +1,225 @@
+//! Sums, means, products, extremes and norms along axes.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::axes::{Marks, at_least_1d, collapse, mark};
+use super::operator;
+use crate::base::{DType, Error, Result, Shape, Spec, with_dtype, with_float};
+use crate::base::{Element, TensorMut};
+use crate::kernels::cpu::reduce::{Fold, reduce};
+use crate::kernels::cuda;
+use crate::ndarray::NDArray;
+use crate::operator::{
+    AttrReader, Attrs, Backward, Context, Entry, Forward, Gradient, Op, Operator,
+};
+use crate::operator::{Slot, Specs, Traits, known};
+
+pub(super) const ENTRIES: &[Entry] = &[
+    Entry { names: &["sum", "sum_axis"], build: |name, attrs| build(name, attrs, Fold::Sum) },
+    Entry { names: &["mean"], build: |name, attrs| build(name, attrs, Fold::Sum) },
+    Entry { names: &["prod"], build: |name, attrs| build(name, attrs, Fold::Product) },
+    Entry { names: &["max", "max_axis"], build: |name, attrs| build(name, attrs, Fold::Max) },
+    Entry { names: &["min", "min_axis"], build: |name, attrs| build(name, attrs, Fold::Min) },
+    Entry {
+        names: &["norm"],
+        build: |name, attrs| {
+            if attrs.or::<Option<DType>>("out_dtype", None)?.is_some() {
+                return Err(Error::argument("attribute out_dtype must be None; add a Cast"));
+            }
+            let orders = [("1", Fold::Norm1), ("2", Fold::Norm2)];
+            build(name, attrs, attrs.choice("ord", Some(Fold::Norm2), &orders)?)
+        },
+    },
+];
+
+fn build(name: &'static str, attrs: &AttrReader, fold: Fold) -> Result<Op> {
+    Ok(Arc::new(Reduce {
+        axes: attrs.or::<Option<_>>("axis", None)?.unwrap_or_default(),
+        keepdims: attrs.or("keepdims", false)?,
+        exclude: name != "norm" && attrs.or("exclude", false)?,
+        // MXNet passes over attributes that are spelled like this.
+        share_ties: matches!(fold, Fold::Max | Fold::Min) && attrs.or("__share_ties__", false)?,
+        ..Reduce::new(name, fold)
+    }))
+}
+
+struct Reduce {
+    name: &'static str,
+    fold: Fold,
+    /// Whether a sum is divided by the number of its terms.
+    mean: bool,
+    /// None stands for all, whatever `exclude` says.
+    axes: Vec<isize>,
+    keepdims: bool,
+    exclude: bool,
+    /// Whether equal extremes share the gradient. In MXNet each gets all of it.
+    share_ties: bool,
+}
+
+impl Reduce {
+    fn new(name: &'static str, fold: Fold) -> Reduce {
+        let (mean, axes) = (name == "mean", Vec::new());
+        Reduce { name, fold, mean, axes, keepdims: false, exclude: false, share_ties: false }
+    }
+
+    fn marks(&self, shape: &Shape) -> Result<Marks> {
+        let mut marks = mark(&self.axes, shape)?;
+        if self.exclude || self.axes.is_empty() {
+            marks.iter_mut().for_each(|marked| *marked = !*marked);
+        }
+        Ok(marks)
+    }
+}
+
+/// How many elements make each result.
+fn terms(shape: &Shape, marks: &[bool]) -> usize {
+    shape.iter().zip(marks).filter(|(_, marked)| **marked).map(|(&n, _)| n).product()
+}
+
+fn divide(y: &mut TensorMut, by: usize) {
+    with_dtype!(y.dtype(), T => {
+        y.slice_mut::<T>().iter_mut().for_each(|y| *y = T::from_f64(y.to_f64() / by as f64));
+    })
+}
+
+impl Operator for Reduce {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { gpu: true, ..Traits::FLOAT }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        let Spec { dtype, shape, .. } = known(inputs, 0)?;
+        let marks = self.marks(shape)?;
+        match self.fold {
+            Fold::Max | Fold::Min if terms(shape, &marks) == 0 => Err(Error::argument(format!(
+                "reducing over an empty collection is not allowed: the shape is {shape}"
+            ))),
+            Fold::Sum if *dtype == DType::Bool => {
+                Err(Error::argument("cannot add in Bool; convert the array to Int64"))
+            }
+            Fold::Norm1 | Fold::Norm2 if !dtype.is_float() => {
+                Err(Error::argument(format!("needs floating-point elements, not {dtype}")))
+            }
+            _ => {
+                let shape = collapse(shape, &marks, self.keepdims);
+                Ok(smallvec![Spec::new(*dtype, at_least_1d(shape))])
+            }
+        }
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (x, y) = (&run.inputs[0], &mut run.outputs[0]);
+        let marks = self.marks(x.shape())?;
+        if let Some(gpu) = run.gpu {
+            let divisor = if self.mean { terms(x.shape(), &marks) } else { 1 };
+            return cuda::reduce(gpu, self.fold, x, &marks, y, divisor);
+        }
+        reduce(self.fold, x, &marks, y)?;
+        if self.mean {
+            divide(y, terms(x.shape(), &marks));
+        }
+        Ok(())
+    }
+
+    fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
+        match self.fold {
+            Fold::Sum => false,
+            Fold::Product | Fold::Norm1 => slot == Slot::Input(0),
+            Fold::Max | Fold::Min | Fold::Norm2 => true,
+        }
+    }
+
+    /// For a product: each factor gets the product of the others. Dividing the whole by the factor
+    /// would fail at a zero.
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        let (x, dy) = (run.input(0), run.out_grad(0));
+        if let (Some(gpu), Some(dx)) = (run.gpu, &mut run.in_grads[0]) {
+            return cuda::product_backward(gpu, &x, &self.marks(x.shape())?, &dy, dx);
+        }
+        let kept = collapse(x.shape(), &self.marks(x.shape())?, true);
+        let spread = crate::base::Layout::dense(kept).broadcast_to(x.shape())?;
+        let rows = crate::kernels::cpu::rows::Rows::new(&[x.layout(), &spread]);
+        let mut results = Vec::with_capacity(x.shape().count());
+        rows.for_each(0..x.shape().count(), |at, len| -> Result<()> {
+            results.extend((0..len).map(|i| at[1] as usize + i * rows.steps()[1] as usize));
+            Ok(())
+        })?;
+        let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
+        with_float!(x.dtype(), T => {
+            let (x, dx) = (x.slice::<T>(), dx.slice_mut::<T>());
+            let mut running = dy.slice::<T>().to_vec();
+            for (i, &result) in results.iter().enumerate() {
+                dx[i] = running[result];
+                running[result] *= x[i];
+            }
+            running.fill(1.0);
+            for (i, &result) in results.iter().enumerate().rev() {
+                dx[i] *= running[result];
+                running[result] *= x[i];
+            }
+            Ok(())
+        })
+    }
+
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        let (cx, shape) = (step.cx, &step.input_spec(0).shape);
+        let marks = self.marks(shape)?;
+        let kept = collapse(shape, &marks, true);
+        let dy = cx.reshape(&step.out_grad(0)?, kept.clone())?;
+        let y = || cx.reshape(step.output(0)?, kept.clone());
+        let apply = |name, inputs: &[NDArray]| cx.invoke1(&operator(name, &Attrs::new())?, inputs);
+        let scalar = |name, x: NDArray, value: f64| {
+            let attrs = Attrs::from([("scalar".to_owned(), value.to_string())]);
+            cx.invoke1(&operator(name, &attrs)?, &[x])
+        };
+        let dx = match self.fold {
+            Fold::Product => return step.queue_backward(),
+            Fold::Sum => {
+                let count = terms(shape, &marks) as f64;
+                let dy = if self.mean { scalar("_mul_scalar", dy, count.recip())? } else { dy };
+                dy.view(dy.layout().broadcast_to(shape)?)
+            }
+            Fold::Max | Fold::Min => {
+                let hits = apply("broadcast_equal", &[step.input(0)?.clone(), y()?])?;
+                let share = match self.share_ties {
+                    true => apply("broadcast_div", &[dy, sum_to(cx, &hits, &kept)?])?,
+                    false => dy,
+                };
+                apply("broadcast_mul", &[hits, share])?
+            }
+            Fold::Norm1 => {
+                apply("broadcast_mul", &[apply("sign", &[step.input(0)?.clone()])?, dy])?
+            }
+            Fold::Norm2 => {
+                // A zero norm becomes one, which makes the gradient there zero.
+                let y = apply("broadcast_add", &[y()?, scalar("_equal_scalar", y()?, 0.0)?])?;
+                let direction = apply("broadcast_div", &[step.input(0)?.clone(), y])?;
+                apply("broadcast_mul", &[direction, dy])?
+            }
+        };
+        Ok(vec![Some(dx)])
+    }
+}
+
+/// Sums `grad` over the dimensions along which an array of `shape` was broadcast to its shape.
+/// If there are none, the result shares `grad`'s storage.
+pub(crate) fn sum_to(cx: &Context, grad: &NDArray, shape: &Shape) -> Result<NDArray> {
+    if grad.shape() == shape {
+        return Ok(grad.clone());
+    }
+    let dims = grad.shape().iter().enumerate().rev();
+    let wanted = shape.iter().rev().chain(std::iter::repeat(&1));
+    let axes: Vec<isize> =
+        dims.zip(wanted).filter(|((_, n), m)| n != m).map(|((axis, _), _)| axis as isize).collect();
+    if axes.is_empty() {
+        return cx.reshape(grad, shape.clone());
+    }
+    let op: Op = Arc::new(Reduce { axes, keepdims: true, ..Reduce::new("sum", Fold::Sum) });
+    cx.reshape(&cx.invoke1(&op, std::slice::from_ref(grad))?, shape.clone())
+}

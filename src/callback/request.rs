@@ -1,0 +1,164 @@
+//! A call of a callback operator, from when Julia takes it until its last view is gone.
+
+use std::any::Any;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use triomphe::Arc;
+
+use super::{CallbackOp, Root};
+use crate::base::{Device, Error, Result};
+use crate::engine::{Engine, Scope};
+use crate::ndarray::NDArray;
+use crate::operator::{Call, Context, Invocation, Operands};
+use crate::storage::Buffer;
+
+/// What a request has until it is finished. The rest stays until Julia collects it, and so is small.
+struct Active {
+    call: Call,
+    words: SmallVec<[u64; 16]>,
+    /// In naive mode, the read-only arrays as they were before the callback.
+    originals: Vec<(NDArray, Vec<u8>)>,
+}
+
+struct Progress {
+    active: Option<Box<Active>>,
+    /// Made when the callback first uses an array.
+    context: Option<Box<Context>>,
+    outer: Scope,
+}
+
+pub(crate) struct Request {
+    progress: Mutex<Progress>,
+    /// The memory behind Julia's views. Holding the arrays instead would hold their failure, and
+    /// so for ever an exception that refers to one of the views.
+    _buffers: SmallVec<[Arc<Buffer>; 2]>,
+}
+
+/// The arrays of `call` in the order that Julia expects, with whether each may be written:
+/// arguments, states and outputs, and for backward also the output and the input gradients.
+#[inline]
+fn each_array(call: &Invocation, mut visit: impl FnMut(Option<&NDArray>, bool)) {
+    match &call.operands {
+        Operands::Forward { inputs, outputs } => {
+            inputs.iter().for_each(|array| visit(Some(array), false));
+            call.aux.iter().chain(outputs).for_each(|array| visit(Some(array), true));
+        }
+        Operands::Backward(arrays) => {
+            arrays.inputs.iter().for_each(|array| visit(array.as_ref(), false));
+            call.aux.iter().for_each(|array| visit(Some(array), true));
+            let reads = arrays.outputs.iter().chain(&arrays.out_grads);
+            reads.for_each(|array| visit(array.as_ref(), false));
+            arrays.in_grads.iter().for_each(|array| visit(array.as_ref(), true));
+        }
+    }
+}
+
+fn callback_op(call: &Invocation) -> &CallbackOp {
+    (&*call.op as &dyn Any).downcast_ref().expect("only a callback operator posts calls")
+}
+
+/// The address of the first element. A ready call's arrays all have their memory.
+fn address(array: &NDArray) -> *mut u8 {
+    let start = array.buffer().address().unwrap_or(std::ptr::null_mut());
+    start.wrapping_add(array.layout().offset() * array.dtype().size())
+}
+
+/// # Safety
+/// `array` is a contiguous host array of a running call, which nothing writes meanwhile.
+unsafe fn bytes(array: &NDArray) -> &[u8] {
+    // SAFETY: the caller's promise.
+    unsafe { array.tensor() }.map_or(&[], |tensor| tensor.bytes())
+}
+
+impl Request {
+    pub(crate) fn new(call: Call) -> Box<Request> {
+        call.done.ticket.start();
+        let mut active = Box::new(Active { call, words: SmallVec::new(), originals: Vec::new() });
+        let Active { call, words, originals } = &mut *active;
+        let (invocation, mut buffers) = (&*call.invocation, SmallVec::new());
+        let op = callback_op(invocation);
+        let saved = invocation.saved.as_ref().and_then(|saved| saved.get::<Root>());
+        let head = [
+            op.root.id(),
+            u64::from(matches!(invocation.operands, Operands::Backward(_))),
+            u64::from(invocation.is_train),
+            invocation.seed,
+            saved.map_or(0, |root| root.id()),
+            invocation.device.code() as u64,
+        ];
+        head.into_iter().for_each(|word| words.push(word));
+        (0..op.arguments)
+            .for_each(|i| words.push(u64::from(invocation.wanted.get(i) == Some(&true))));
+        let guarded =
+            invocation.device == Device::Cpu && Engine::global().is_ok_and(Engine::is_naive);
+        if !op.takes_arrays {
+            each_array(invocation, |array, writable| {
+                let Some(array) = array else { return };
+                words.push(address(array).expose_provenance() as u64);
+                array.shape().iter().rev().for_each(|&n| words.push(n as u64));
+                buffers.push(array.buffer().clone());
+                if guarded && !writable {
+                    // SAFETY: the call holds the array for reading.
+                    originals.push((array.clone(), unsafe { bytes(array) }.to_vec()));
+                }
+            });
+        }
+        let outer = call.done.outer_scope().clone();
+        let progress = Mutex::new(Progress { active: Some(active), context: None, outer });
+        Box::new(Request { progress, _buffers: buffers })
+    }
+
+    /// What Julia needs to start the callback: the operator's root, whether this is backward,
+    /// the training flag, the seed, the root of what forward saved (or 0), the device, and a flag
+    /// for each argument that needs a gradient. Then, if it takes views, the address and the
+    /// dimensions (fastest first) of each array that is present.
+    pub(crate) fn words(&mut self) -> &[u64] {
+        self.progress.get_mut().active.as_ref().map_or(&[], |active| &active.words)
+    }
+
+    /// The call's arrays, for an operator that takes them as they are.
+    pub(crate) fn arrays(&self) -> Vec<Option<NDArray>> {
+        let mut arrays = Vec::new();
+        if let Some(active) = &self.progress.lock().active {
+            each_array(&active.call.invocation, |array, _| arrays.push(array.cloned()));
+        }
+        arrays
+    }
+
+    /// The context of the callback's own calls. A task that outlives it gets the one around it.
+    pub(crate) fn context(&self) -> Result<Context> {
+        let progress = &mut *self.progress.lock();
+        match (&progress.context, progress.active.as_deref_mut()) {
+            (Some(context), _) => Ok(Context::clone(context)),
+            (None, Some(Active { call, .. })) => {
+                let context = call.context(callback_op(&call.invocation).owner)?;
+                Ok(Context::clone(progress.context.insert(Box::new(context))))
+            }
+            (None, None) => Ok(Context { scope: progress.outer.clone(), ..Context::default() }),
+        }
+    }
+
+    /// Ends the call, unless it has ended. `saved` is kept for its backward calls.
+    pub(crate) fn finish(&self, mut result: Result<()>, saved: Option<Root>) {
+        let Some(active) = self.progress.lock().active.take() else { return };
+        let Active { call, originals, .. } = *active;
+        for (array, original) in originals {
+            // SAFETY: the call still holds the array, and its callback has returned.
+            if unsafe { bytes(&array) } != original {
+                // SAFETY: as above. Other readers can only gain from getting the old bytes back.
+                unsafe {
+                    address(&array).copy_from_nonoverlapping(original.as_ptr(), original.len())
+                };
+                result = result.and(Err(Error::argument(
+                    "the callback wrote to an input through a pointer; inputs are read-only, so \
+                     give that routine a copy",
+                )));
+            }
+        }
+        if let (Some(slot), Some(saved)) = (&call.invocation.saved, saved) {
+            slot.set(saved);
+        }
+        call.finish(result);
+    }
+}

@@ -1,0 +1,388 @@
+//! One queued call of an operator, and what the operator sees when it runs.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::context::{Generators, Seeds};
+use super::{Arrays, Context, Op, Traits};
+use crate::base::{Device, Error, Phase, Result, Tensor, TensorMut};
+use crate::engine::{Access, Claims, Completion, Engine, Job, Var};
+use crate::kernels::cpu::copy::fill;
+use crate::kernels::cuda::{self, Queue};
+use crate::ndarray::NDArray;
+
+/// What a forward call leaves for its backward calls, such as a mask or statistics.
+pub struct Saved {
+    /// Puts backward calls after the forward one, and after each other.
+    pub(super) var: Var,
+    pub(super) value: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Saved {
+    /// Stores `value`, replacing any other.
+    pub fn set<T: Any + Send + Sync>(&self, value: T) {
+        let old = self.value.lock().replace(Arc::new(value));
+        drop(old);
+    }
+
+    /// The stored value, if there is one of this type.
+    pub fn get<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.value.lock().clone()?.downcast().ok()
+    }
+}
+
+/// The arrays and settings of a forward call.
+#[non_exhaustive]
+pub struct Forward<'a, 'b> {
+    /// The arguments.
+    pub inputs: &'b [Tensor<'a>],
+    /// The auxiliary states.
+    pub aux: &'b mut [TensorMut<'a>],
+    /// The results to fill.
+    pub outputs: &'b mut [TensorMut<'a>],
+    /// Whether the call is part of training.
+    pub is_train: bool,
+    /// Where the arrays are.
+    pub device: Device,
+    /// The call's own seed, if the operator's traits ask for one.
+    pub seed: u64,
+    /// Present if a backward call may follow.
+    pub saved: Option<&'a Saved>,
+    /// Where to enqueue kernels, if the arrays are on a GPU.
+    pub(crate) gpu: Option<&'a Queue>,
+}
+
+/// The arrays and settings of a backward call.
+#[non_exhaustive]
+pub struct Backward<'a, 'b> {
+    /// The gradient of each output: zeros if it was unused, and `None` if it holds integers.
+    pub out_grads: &'b [Option<Tensor<'a>>],
+    /// The forward call's arguments, where the operator keeps them.
+    pub inputs: &'b [Option<Tensor<'a>>],
+    /// The forward call's results, where the operator keeps them.
+    pub outputs: &'b [Option<Tensor<'a>>],
+    /// The auxiliary states, with their current values.
+    pub aux: &'b mut [TensorMut<'a>],
+    /// The gradient to fill for each argument that needs one.
+    pub in_grads: &'b mut [Option<TensorMut<'a>>],
+    /// As in the forward call.
+    pub is_train: bool,
+    /// Where the arrays are.
+    pub device: Device,
+    /// As in the forward call.
+    pub seed: u64,
+    /// What the forward call stored.
+    pub saved: &'a Saved,
+    /// Where to enqueue kernels, if the arrays are on a GPU.
+    pub(crate) gpu: Option<&'a Queue>,
+}
+
+impl<'a> Backward<'a, '_> {
+    /// The gradient of floating-point output `index`.
+    pub fn out_grad(&self, index: usize) -> Tensor<'a> {
+        self.out_grads[index].expect("an integer output has no gradient")
+    }
+
+    /// Argument `index`, which the operator must keep.
+    pub fn input(&self, index: usize) -> Tensor<'a> {
+        self.inputs[index].expect("the operator does not keep this input")
+    }
+
+    /// Output `index`, which the operator must keep.
+    pub fn output(&self, index: usize) -> Tensor<'a> {
+        self.outputs[index].expect("the operator does not keep this output")
+    }
+}
+
+pub(crate) enum Operands {
+    Forward { inputs: Arrays, outputs: Arrays },
+    Backward(Box<BackwardOperands>),
+}
+
+pub(crate) struct BackwardOperands {
+    pub(crate) out_grads: Vec<Option<NDArray>>,
+    pub(crate) inputs: Vec<Option<NDArray>>,
+    pub(crate) outputs: Vec<Option<NDArray>>,
+    pub(crate) in_grads: Vec<Option<NDArray>>,
+}
+
+/// The engine's job for one call.
+pub(crate) struct Invocation {
+    pub(crate) op: Op,
+    pub(crate) operands: Operands,
+    pub(crate) aux: Vec<NDArray>,
+    pub(crate) is_train: bool,
+    pub(crate) device: Device,
+    pub(crate) seed: u64,
+    /// Present if the operator's traits ask for them.
+    pub(crate) generators: Option<Arc<Generators>>,
+    pub(crate) saved: Option<Arc<Saved>>,
+    /// Which arguments a gradient is following. Empty if none.
+    pub(crate) wanted: Vec<bool>,
+    pub(super) traits: Traits,
+}
+
+#[inline]
+pub(super) fn copied(arrays: &[NDArray]) -> Arrays {
+    let mut copy = Arrays::new();
+    arrays.iter().for_each(|array| copy.push(array.clone()));
+    copy
+}
+
+type Few<T> = SmallVec<[T; 4]>;
+
+/// What `view` gives for each of `items`. Unlike `collect`, the loop is inlined whole.
+#[inline(always)]
+pub(super) fn views<'a, A, T>(items: &'a [A], view: impl Fn(&'a A) -> Result<T>) -> Result<Few<T>> {
+    let mut views = Few::new();
+    for item in items {
+        views.push(view(item)?);
+    }
+    Ok(views)
+}
+
+impl Invocation {
+    pub(super) fn forward(
+        cx: &Context,
+        op: &Op,
+        inputs: &[NDArray],
+        outputs: &[NDArray],
+        device: Device,
+    ) -> Invocation {
+        let (arguments, aux) = inputs.split_at(op.signature().arguments.len());
+        let call = Invocation::new(
+            cx,
+            op.clone(),
+            op.traits(),
+            copied(arguments),
+            copied(outputs),
+            device,
+        );
+        Invocation { aux: aux.to_vec(), ..call }
+    }
+
+    /// A forward call without auxiliary states.
+    #[inline]
+    pub(super) fn new(
+        cx: &Context,
+        op: Op,
+        traits: Traits,
+        inputs: Arrays,
+        outputs: Arrays,
+        device: Device,
+    ) -> Invocation {
+        Invocation {
+            op,
+            operands: Operands::Forward { inputs, outputs },
+            aux: Vec::new(),
+            is_train: cx.is_train,
+            device,
+            seed: if traits.random { cx.next_seed() } else { 0 },
+            generators: traits.shares_generators.then(|| cx.generators()),
+            saved: None,
+            wanted: Vec::new(),
+            traits,
+        }
+    }
+
+    /// Visits every array of the call with the way that it is used.
+    #[inline]
+    fn each_array(&self, mut visit: impl FnMut(&NDArray, Access)) {
+        let access =
+            |array: &NDArray| if array.is_whole() { Access::Write } else { Access::Update };
+        match &self.operands {
+            Operands::Forward { inputs, outputs } => {
+                inputs.iter().for_each(|array| visit(array, Access::Read));
+                outputs.iter().for_each(|array| visit(array, access(array)));
+            }
+            Operands::Backward(arrays) => {
+                let reads = [&arrays.inputs, &arrays.outputs, &arrays.out_grads];
+                reads.into_iter().flatten().flatten().for_each(|array| visit(array, Access::Read));
+                arrays.in_grads.iter().flatten().for_each(|array| visit(array, Access::Write));
+            }
+        }
+        // A failed input must not spoil states that the call would have left as they are.
+        let writes_states = self.traits.writes_states(self.is_train);
+        let on_states = if writes_states { Access::Update } else { Access::Amend };
+        self.aux.iter().for_each(|array| visit(array, on_states));
+    }
+
+    /// The outputs of a forward call, or the input gradients of a backward one.
+    #[inline]
+    pub(super) fn results(&self) -> impl Iterator<Item = &NDArray> {
+        let (outputs, in_grads): (&[NDArray], &[Option<NDArray>]) = match &self.operands {
+            Operands::Forward { outputs, .. } => (outputs, &[]),
+            Operands::Backward(arrays) => (&[], &arrays.in_grads),
+        };
+        outputs.iter().chain(in_grads.iter().flatten())
+    }
+
+    pub(super) fn push(self: Arc<Self>, cx: &Context) -> Result<()> {
+        if self.device != Device::Cpu && !self.traits.gpu {
+            return self.stage(cx);
+        }
+        let mut claims = Claims::default();
+        self.each_array(|array, access| claims.add(array.var(), access));
+        if let Some(saved) = &self.saved {
+            let is_forward = matches!(self.operands, Operands::Forward { .. });
+            claims.add(&saved.var, if is_forward { Access::Write } else { Access::Order });
+        }
+        if let Some(captures) = self.op.captures() {
+            captures.order.iter().for_each(|var| claims.add(var, Access::Order));
+            captures.reads.iter().for_each(|array| claims.add(array.var(), Access::Read));
+            captures.borrows.iter().for_each(|array| claims.add(array.var(), Access::Borrow));
+        }
+        Engine::global()?.push(&cx.scope, claims, self)
+    }
+
+    /// Takes the results' memory, and zeroes it unless the operator overwrites it all.
+    fn prepare(&self) -> Result<()> {
+        for array in self.results() {
+            array.buffer().address()?;
+        }
+        for array in self.results() {
+            if !self.traits.needs_zeros(array.dtype()) || array.is_sparse() {
+                continue;
+            }
+            // SAFETY: the running task holds the results for writing.
+            let result = &mut unsafe { writable(array) }?;
+            match array.device() {
+                Device::Cpu => fill(result, 0.0)?,
+                Device::Gpu(ordinal) => cuda::fill(&Queue::new(ordinal)?, result, 0.0)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+/// The caller holds `array` for writing, and makes no other view of its elements meanwhile.
+unsafe fn writable(array: &NDArray) -> Result<TensorMut<'_>> {
+    // SAFETY: the caller's promise.
+    unsafe { Ok(TensorMut::new(array.tensor()?)) }
+}
+
+impl Job for Invocation {
+    fn name(&self) -> &str {
+        self.op.name()
+    }
+
+    fn phase(&self) -> Phase {
+        match self.operands {
+            Operands::Forward { .. } => self.traits.phase,
+            Operands::Backward(_) => Phase::Backward,
+        }
+    }
+
+    fn is_tiny(&self) -> bool {
+        let mut elements = 1usize;
+        let mut count = |array: &NDArray| elements = elements.saturating_add(array.shape().count());
+        if self.traits.hands_on {
+            self.results().for_each(count);
+        } else {
+            self.each_array(|array, _| count(array));
+        }
+        elements <= self.traits.tiny || (self.device != Device::Cpu && self.traits.tiny > 0)
+    }
+
+    fn bytes(&self) -> usize {
+        let dense = self.results().filter(|array| !array.is_sparse());
+        dense.map(|array| array.shape().count() * array.dtype().size()).sum()
+    }
+
+    fn run(self: Arc<Self>, done: Completion) {
+        if done.spoiled().is_some() {
+            drop(self);
+            return done.skip();
+        }
+        match self.prepare() {
+            Ok(()) => self.op.clone().start(Call { invocation: self, done }),
+            Err(error) => done.decline(error),
+        }
+    }
+}
+
+/// A call whose inputs are ready. Its arrays are its own until it is finished, which may be later
+/// and on another thread. Dropping it unfinished fails its results.
+pub struct Call {
+    pub(crate) invocation: Arc<Invocation>,
+    pub(crate) done: Completion,
+}
+
+impl Call {
+    /// Runs the operator's `forward` or `backward` on this thread, and finishes with its result.
+    pub fn run(self) {
+        self.run_with(Call::compute);
+    }
+
+    /// Runs `compute` on this thread, and finishes with its result.
+    pub(crate) fn run_with(self, compute: impl FnOnce(&Call, Option<&Queue>) -> Result<()>) {
+        if let Device::Gpu(ordinal) = self.invocation.device {
+            return self.run_on_gpu(ordinal, |call, gpu| compute(call, Some(gpu)));
+        }
+        let result = catch_unwind(AssertUnwindSafe(|| compute(&self, None)));
+        self.finish(result.unwrap_or_else(|panic| Err(Error::from_panic(panic))));
+    }
+
+    /// Ends the call. An error fails its results, and whatever depends on them.
+    pub fn finish(self, result: Result<()>) {
+        drop(self.invocation);
+        self.done.finish(result);
+    }
+
+    /// The context for work that this call queues on its own arrays. The call ends only when that
+    /// work has. `owner` identifies the operator, whose later calls may use the arrays made there.
+    pub(crate) fn context(&mut self, owner: u64) -> Result<Context> {
+        let call = &*self.invocation;
+        Ok(Context {
+            scope: self.done.scope(call, owner)?,
+            is_train: call.is_train,
+            seeds: Some(Arc::new(Seeds::new(call.seed))),
+            ..Context::default()
+        })
+    }
+
+    fn compute(&self, gpu: Option<&Queue>) -> Result<()> {
+        let call = &*self.invocation;
+        // SAFETY: the running task holds every array of the call.
+        let read = |array| unsafe { NDArray::tensor(array) };
+        // SAFETY: it holds these for writing, and `invoke` saw to it that they overlap nothing else,
+        // except for an operator that works in place.
+        let write = |array| unsafe { writable(array) };
+        let (is_train, device, seed) = (call.is_train, call.device, call.seed);
+        let aux = &mut views(&call.aux, write)?;
+        match &call.operands {
+            Operands::Forward { inputs, outputs } => call.op.forward(&mut Forward {
+                inputs: &views(inputs, read)?,
+                outputs: &mut views(outputs, write)?,
+                saved: call.saved.as_deref(),
+                aux,
+                is_train,
+                device,
+                seed,
+                gpu,
+            }),
+            Operands::Backward(arrays) => {
+                let [out_grads, inputs, outputs] =
+                    [&arrays.out_grads, &arrays.inputs, &arrays.outputs]
+                        .map(|list| views(list, |a| a.as_ref().map(read).transpose()));
+                call.op.backward(&mut Backward {
+                    out_grads: &out_grads?,
+                    inputs: &inputs?,
+                    outputs: &outputs?,
+                    in_grads: &mut views(&arrays.in_grads, |a| a.as_ref().map(write).transpose())?,
+                    saved: call.saved.as_deref().expect("a backward call follows a recorded one"),
+                    aux,
+                    is_train,
+                    device,
+                    seed,
+                    gpu,
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The one trait that every operator implements, and the calls that queue one.
+
+mod assign;
+mod attrs;
+mod call;
+mod context;
+mod gpu;
+mod gradient;
+mod immediate;
+mod invoke;
+mod registry;
+mod signature;
+mod transfer;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::base::{Error, Result, Spec};
+use crate::engine::Var;
+use crate::ndarray::NDArray;
+pub use attrs::Attrs;
+pub(crate) use attrs::{AttrReader, FromAttr};
+pub use call::{Backward, Call, Forward, Saved};
+pub(crate) use call::{Invocation, Operands};
+pub use context::Context;
+#[cfg(any(feature = "julia", test))]
+pub(crate) use context::Seeds;
+pub(crate) use context::{Generators, Recorder};
+#[cfg(feature = "julia")]
+pub(crate) use gpu::has_warnings;
+pub(crate) use gpu::take_warnings;
+pub(crate) use gradient::Record;
+pub use gradient::{Gradient, Slot};
+pub(crate) use registry::{Entry, Registry};
+pub use signature::{Names, Signature, Traits};
+pub(crate) use signature::{expect, known};
+
+/// The specs of an operator's outputs.
+pub type Specs = SmallVec<[Spec; 1]>;
+
+/// A few arrays, such as an operator's outputs.
+pub type Arrays = SmallVec<[NDArray; 2]>;
+
+/// A shared operator with its attributes set.
+pub type Op = Arc<dyn Operator>;
+
+/// Something that computes arrays from arrays.
+///
+/// Only `name` and `forward` are required: that gives one input and one output like it.
+pub trait Operator: Any + Send + Sync {
+    /// What messages call it. For a built-in this is its name in the registry.
+    fn name(&self) -> &str;
+
+    /// Its inputs and outputs.
+    fn signature(&self) -> Signature<'_> {
+        Signature::UNARY
+    }
+
+    /// What the engine may assume, and must provide, when it runs the operator.
+    fn traits(&self) -> Traits {
+        Traits::default()
+    }
+
+    /// Checks the inputs and describes the outputs.
+    ///
+    /// `inputs` holds the arguments and then the auxiliary states. In a graph some may be `None`,
+    /// such as weights; fill in those that the others determine.
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        Ok(SmallVec::from_elem(known(inputs, 0)?.clone(), self.signature().outputs.len()))
+    }
+
+    /// Whether only the gradient reads argument `index`, as it does a loss layer's label. A graph
+    /// that is not being differentiated runs without it, passing any array of the inferred spec.
+    #[doc(hidden)]
+    fn is_label(&self, _index: usize) -> bool {
+        false
+    }
+
+    /// Fills the outputs. It runs on an engine thread, and must not wait for the engine.
+    fn forward(&self, run: &mut Forward) -> Result<()>;
+
+    /// Fills the input gradients that are asked for. The engine accumulates them.
+    fn backward(&self, _run: &mut Backward) -> Result<()> {
+        Err(Error::argument("it has no gradient"))
+    }
+
+    /// Whether the gradient needs this input or output, when those marked in `wanted` need one.
+    /// What is kept stays in memory until then, and must not be changed in place.
+    fn keeps(&self, _slot: Slot, _wanted: &[bool]) -> bool {
+        true
+    }
+
+    /// Queues the gradient of each argument, where `None` stands for zero. The default queues
+    /// `backward`. An operator whose gradient other operators compute overrides this instead.
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        step.queue_backward()
+    }
+
+    /// Runs one forward or backward call, whose inputs are ready. An asynchronous operator overrides
+    /// this, keeps `call`, and finishes it later from any thread.
+    fn start(&self, call: Call) {
+        call.run();
+    }
+
+    /// Where each input stands in a Julia call or a symbol file, if not in the signature's order.
+    #[doc(hidden)]
+    fn positions(&self) -> Option<&[usize]> {
+        None
+    }
+
+    /// What its calls use besides their arguments.
+    #[doc(hidden)]
+    fn captures(&self) -> Option<&Captures> {
+        None
+    }
+}
+
+/// What an operator's calls use besides their arguments.
+#[derive(Clone, Default)]
+pub struct Captures {
+    /// Calls take turns on this, and so run in the order that they were made.
+    pub(crate) order: Option<Var>,
+    /// Arrays that a call may read.
+    pub(crate) reads: Vec<NDArray>,
+    /// Arrays that work queued by a call may read and write.
+    pub(crate) borrows: Vec<NDArray>,
+}

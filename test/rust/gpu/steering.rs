@@ -1,0 +1,95 @@
+//! What only the stand-in can show: it can be paused, it is small, and it has two devices.
+
+use super::launches::{axpy, fault};
+use super::{GPU, array, assert_fails, open_stand_in, read, run, vector};
+use crate::base::{DType, Device, Error, Result, Spec};
+use crate::engine::{Blocking, Engine};
+use crate::memory_stats;
+use crate::operator::Context;
+
+/// Calls one of the functions that steer the stand-in. They ignore arguments that they lack.
+fn steer(function: &str, ordinal: i32, flag: bool) -> u64 {
+    let driver = open_stand_in("libcuda.so");
+    // SAFETY: each takes at most these two integers.
+    unsafe { driver.get::<extern "C" fn(i32, i32) -> u64>(function).unwrap()(ordinal, flag.into()) }
+}
+
+fn count(what: &str) -> u64 {
+    steer(&format!("stand_in_{what}"), 0, false)
+}
+
+fn pause(ordinal: i32, paused: bool) {
+    steer("stand_in_pause", ordinal, paused);
+}
+
+pub(super) fn calls_return_before_the_device_runs() -> Result<()> {
+    let (cx, engine) = (&Context::default(), Engine::global()?);
+    let (x, mut y) = (vector(&[1.0; 5000])?, vector(&[0.0; 5000])?);
+    cx.synchronize()?;
+    let waits = count("waits");
+    pause(0, true);
+    for _ in 0..10 {
+        axpy(1.0, &x, &y)?;
+        y = run(cx, "abs", &[&y])?;
+    }
+    engine.barrier(&cx.scope).block()?;
+    // Each kernel was compiled once, nothing has waited, and nothing has run.
+    assert_eq!([count("modules"), count("waits"), count("backlog")], [2, waits, 30]);
+
+    let (wait, (_, reading)) = (cx.start_wait(&y)?, cx.start_read(&y)?);
+    let everything = cx.start_device_wait()?.unwrap();
+    while count("waits") == waits {
+        std::thread::yield_now();
+    }
+    // The device's thread is waiting, and the engine's are free.
+    assert_eq!(read(&run(cx, "sum", &[&cx.array(&[1.0f32; 9000], [9000])?])?)?, [9000.0]);
+    assert!(![wait.signal(), reading.signal(), everything.signal()].iter().any(|s| s.is_raised()));
+    pause(0, false);
+    wait.block()?.check()?;
+    reading.block()?.check()?;
+    everything.block()?;
+    assert_eq!((count("backlog"), read(&y)?), (0, vec![10.0; 5000]));
+    Ok(())
+}
+
+pub(super) fn a_freed_block_outlives_its_kernels() -> Result<()> {
+    let cx = &Context::default();
+    let spec = || Spec::new(DType::F32, [64]);
+    let total = cx.full(spec(), GPU, 0.0)?;
+    pause(0, true);
+    // The second array takes the first one's block, and then the pool gives that block back.
+    for value in [1.0, 2.0] {
+        axpy(1.0, &cx.full(spec(), GPU, value)?, &total)?;
+    }
+    assert!(cx.full(Spec::new(DType::U8, [1 << 30]), GPU, 0.0).is_err());
+    assert_eq!(memory_stats(GPU).map(|stats| (stats.pooled, stats.peak))?, (0, 512));
+    pause(0, false);
+    assert_eq!(read(&total)?, [3.0; 64]);
+    Ok(())
+}
+
+pub(super) fn running_out_of_memory_empties_the_pool() -> Result<()> {
+    let cx = &Context::default();
+    for device in [GPU, Device::Gpu(1)] {
+        let zeros =
+            |mebibytes: usize| cx.full(Spec::new(DType::U8, [mebibytes << 20]), device, 0.0);
+        drop(zeros(112)?);
+        assert_eq!(memory_stats(device)?.pooled, 112 << 20);
+        let large = zeros(160)?;
+        assert_eq!(memory_stats(device)?.pooled, 0);
+        assert!(matches!(zeros(112), Err(Error::OutOfMemory(on, _)) if on == device));
+        cx.wait(&large)?;
+    }
+    Ok(())
+}
+
+pub(super) fn devices_are_apart() -> Result<()> {
+    let (cx, other) = (&Context::default(), Device::Gpu(1));
+    let (x, y) = (vector(&[1.0, 2.0])?, array(&[10.0, 20.0], [2], DType::F32, other)?);
+    assert_fails(axpy(1.0, &x, &y), "got arrays on gpu(0) and on gpu(1)");
+    axpy(1.0, &cx.copy_to(&x, other)?, &y)?;
+    axpy(1.0, &cx.copy_to(&y, GPU)?, &x)?;
+    assert_fails(cx.wait(&fault(other)?), "the arrays on gpu(1) are lost");
+    assert_eq!(read(&x)?, [12.0, 24.0]);
+    Ok(())
+}
