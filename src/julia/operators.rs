@@ -39,7 +39,7 @@ fn read_callback_op(a: &mut Arguments) -> Result<CallbackOp> {
         let writable = |array: &NDArray| updates || array.var().was_made_by(owner);
         let (borrows, reads) =
             held.into_iter().flatten().filter_map(|held| held.0).partition(writable);
-        Box::new(Captures { order: order.as_ref().map(|turns| order.var.clone()), reads, borrows })
+        Box::new(Captures { order: order.as_ref().map(|order| order.var.clone()), reads, borrows })
     });
     Ok(CallbackOp {
         root,
