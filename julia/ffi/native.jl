@@ -8,7 +8,7 @@
 # optional. A list comes back as a `Vector{Any}`, and an error is thrown.
 
 const LIBRARY = joinpath(
-    dirname(@__DIR__),
+    dirname(dirname(@__DIR__)),
     "deps",
     "lib",
     "libnativeops-$(VERSION.major).$(VERSION.minor).so",
