@@ -33,7 +33,7 @@ struct OperatorError <: Exception
     failure::Handle
 end
 
-is_out_of_memory(@nospecialize(reply)) = (reply::Core.SimpleVector)[1] == "memory"
+error_kind(@nospecialize(reply)) = (reply::Core.SimpleVector)[1]::String
 
 function exception(reply::Vector{Any})
     kind = reply[1]::String

@@ -209,16 +209,30 @@ function native(::Type{R}, f::Ptr{Cvoid}, args::Tuple) where {R}
     return result
 end
 
-# Says that memory was short and has been reclaimed, so the call is worth making again.
-struct Retry end
+# Says that a call is worth making again, and what has been tried: reclaiming memory, and giving way
+# to a task that is in the middle of a step on the same arrays (see `src/engine/step.rs`).
+struct Retry
+    has_reclaimed::Bool
+    waits::Int
+end
 
-function queue(::Type{R}, f::Ptr{Cvoid}, args::Tuple, may_retry::Bool) where {R}
+Retry() = Retry(false, 0)
+
+@noinline function give_way(retry::Retry)
+    retry.waits < 1000 ? yield() : sleep(0.001)
+    return Retry(retry.has_reclaimed, retry.waits + 1)
+end
+
+function queue(::Type{R}, f::Ptr{Cvoid}, args::Tuple, retry::Retry) where {R}
     Base.sigatomic_begin()
     answer, object = call_native(f, args)
-    if may_retry && answer.tag == TAG_ERROR && is_out_of_memory(object)
+    if answer.tag == TAG_ERROR && error_kind(object) == "busy"
+        Base.sigatomic_end()
+        return give_way(retry)
+    elseif answer.tag == TAG_ERROR && error_kind(object) == "memory" && !retry.has_reclaimed
         Base.sigatomic_end()
         reclaim_memory()
-        return Retry()
+        return Retry(true, retry.waits)
     end
     result = unpack(R, answer, object)
     Base.sigatomic_end()
@@ -240,13 +254,10 @@ end
 macro queue(expr::Expr)
     return quote
         local result = Retry()
-        local may_retry = true
-        while true
-            result = queue($(parse_native(expr)...), may_retry)
-            result isa Retry || break
-            may_retry = false
+        while result isa Retry
+            result = queue($(parse_native(expr)...), result)
         end
-        result isa Retry ? error("unreachable") : result
+        result
     end
 end
 

@@ -148,7 +148,11 @@ impl Pullback {
         if dys.iter().flatten().any(|dy| cx.tracks(dy)) {
             return Err(nested());
         }
-        let cx = &cx.unrecorded().lazy();
+        // No other task may change what a step needs between the check and the call that reads it.
+        let needs = self.steps.iter().flat_map(|step| &step.needs).map(|(array, _)| array);
+        let states = self.steps.iter().flat_map(|step| &step.record).flat_map(|record| &record.aux);
+        let arrays = needs.chain(states).chain(dys.iter().flatten());
+        let (_step, cx) = &cx.unrecorded().lazy().start_step(arrays)?;
         let mut sums =
             Sums { cx, sums: std::iter::repeat_with(|| None).take(self.values).collect() };
         // Every gradient comes after its result, and so fails if that has.

@@ -74,9 +74,7 @@ impl Pullback {
     /// Queues the gradient of each input, given that of the result, or ones for `None`. An integer
     /// input's gradient is `None`.
     pub fn back(&self, cx: &Context, dy: Option<&NDArray>) -> Result<Vec<Option<NDArray>>> {
-        let grads = self.queue(cx, &[dy.cloned()])?;
-        cx.pace()?;
-        Ok(grads)
+        cx.paced(|| self.queue(cx, &[dy.cloned()]))
     }
 }
 

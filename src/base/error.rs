@@ -33,6 +33,9 @@ pub enum Error {
     Foreign(Cause),
     /// An operator failed while running. Julia throws `OperatorError`.
     Operator(Arc<Failure>),
+    /// Another caller is in the middle of a step on one of the arrays. The call is made again.
+    #[doc(hidden)]
+    Busy,
 }
 
 impl Error {
@@ -79,6 +82,7 @@ impl fmt::Display for Error {
             Error::OutOfMemory(device, bytes) => {
                 write!(f, "out of memory: {device} cannot supply {bytes} bytes")
             }
+            Error::Busy => f.write_str("another call is being queued on the same array"),
             Error::Foreign(cause) => cause.fmt(f),
             Error::Operator(failure) => failure.fmt(f),
         }

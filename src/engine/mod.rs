@@ -29,6 +29,7 @@ mod models;
 mod pending;
 mod scope;
 mod state;
+mod step;
 #[cfg(test)]
 mod testing;
 #[cfg(all(test, not(nativeops_loom)))]
@@ -46,6 +47,7 @@ use crate::trace::Ticket;
 pub(crate) use completion::Completion;
 pub(crate) use scope::Scope;
 use state::{ReadyList, State};
+pub(crate) use step::{Reservation, StepId};
 pub(crate) use var::{Access, Claims, Var};
 pub(crate) use wait::{Barrier, Blocking, Reading, Signal};
 
@@ -127,10 +129,21 @@ impl Engine {
     }
 
     /// Queues `job` behind earlier work on the variables it claims. It never waits, and fails only
-    /// if `scope` may not make one of the claims.
-    #[inline]
+    /// if `scope` may not make one of the claims, or if a step has reserved what it writes.
     pub(crate) fn push(
         &'static self,
+        scope: &Scope,
+        claims: Claims,
+        job: Arc<dyn Job>,
+    ) -> Result<()> {
+        self.push_in(StepId::default(), scope, claims, job)
+    }
+
+    /// Like `push`, as a part of `step`.
+    #[inline]
+    pub(crate) fn push_in(
+        &'static self,
+        step: StepId,
         scope: &Scope,
         mut claims: Claims,
         job: Arc<dyn Job>,
@@ -140,6 +153,10 @@ impl Engine {
         let ticket = Ticket::queue(|| (job.name(), job.phase()));
         let mut state = self.state.lock();
         let scope = state.admit(scope, &mut claims)?;
+        let mut writes = claims.0.iter().filter(|claim| claim.access.writes());
+        if writes.any(|claim| claim.var().state(&mut state.key).reserved.excludes(step)) {
+            return Err(Error::Busy);
+        }
         let ready = state.enqueue(scope, claims, job, bytes, ticket);
         self.crowded.store(state.is_crowded(), Ordering::Relaxed);
         drop(state);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Scope;
 use super::line::Line;
+use super::{Scope, StepId};
 use crate::base::Failure;
 
 /// Proof of holding the engine's lock. The only one lives in the engine's state.
@@ -49,6 +49,8 @@ pub(super) struct VarState {
     pub(super) version: u64,
     /// The place in the top-level program of the last write queued.
     pub(super) stamp: u64,
+    /// The step that alone may queue writes for now, if any.
+    pub(super) reserved: StepId,
 }
 
 impl VarState {

@@ -114,7 +114,8 @@ impl Run {
         let Stage::Planned(plan, answers) = &self.stage else {
             return Err(Error::runtime("the run has no plan"));
         };
-        let (cx, lazy, program) = (&self.cx, self.cx.lazy(), &plan.program);
+        let (_step, cx) = &self.cx.start_step(self.variables.iter().flatten())?;
+        let (lazy, program) = (cx.lazy(), &plan.program);
         let mut values = self.variables.clone();
         let variable_count = values.len();
         values.resize(program.specs.len(), None);

@@ -37,6 +37,7 @@ export! {
             return kernel.apply_into(&cx, &dest, &arrays, &scalars);
         }
         // An error halfway must leave the old values for `recover!`.
+        let (_step, cx) = cx.start_step(arrays.iter().chain([&dest]))?;
         let result = cx.lazy().allocate(dest.spec(), dest.device())?;
         kernel.apply_into(&cx, &result, &arrays, &scalars)?;
         cx.assign(&dest, &result)

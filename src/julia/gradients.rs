@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::export;
 use crate::autograd::{Pullback, Recording};
+use crate::base::Error;
+use crate::engine::Reservation;
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Seeds};
 
@@ -21,6 +23,15 @@ export! {
 
     fn nativeops_back(cx, pullback: Arc<Pullback>, dys: Vec<Option<NDArray>>) -> Vec<Option<NDArray>> {
         pullback.queue(&cx, &dys)
+    }
+
+    /// The reservation of `arrays` and the context that may write them, or nothing twice if another
+    /// step has one of them.
+    fn nativeops_start_step(cx, arrays: Vec<NDArray>) -> (Option<Arc<Reservation>>, Option<Arc<Context>>) {
+        match cx.start_step(&arrays) {
+            Err(Error::Busy) => Ok((None, None)),
+            started => started.map(|(step, cx)| (Some(Arc::new(step)), Some(Arc::new(cx)))),
+        }
     }
 
     fn nativeops_top_level_context() -> Arc<Context> {

@@ -117,6 +117,7 @@ impl ToJulia for Error {
             Error::Inexact(dtype, value) => ("inexact", dtype, value).to_julia(),
             Error::Domain(_, value) => ("domain", value, self.to_string()).to_julia(),
             Error::Divide => vec!["divide"].to_julia(),
+            Error::Busy => ("busy", self.to_string()).to_julia(),
             Error::OutOfMemory(..) => vec!["memory"].to_julia(),
             // The handle keeps the exception rooted until Julia has looked it up.
             Error::Foreign(cause) => {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::context::{Generators, Seeds};
 use super::{Arrays, Context, Op, Traits};
 use crate::base::{Device, Error, Phase, Result, Tensor, TensorMut};
-use crate::engine::{Access, Claims, Completion, Engine, Job, Var};
+use crate::engine::{Access, Claims, Completion, Job, Var};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cuda::{self, Queue};
 use crate::ndarray::NDArray;
@@ -223,7 +223,9 @@ impl Invocation {
 
     pub(super) fn push(self: Arc<Self>, cx: &Context) -> Result<()> {
         if self.device != Device::Cpu && !self.traits.gpu {
-            return self.stage(cx);
+            let mut arrays = Arrays::new();
+            self.each_array(|array, _| arrays.push(array.clone()));
+            return cx.one_step(&arrays, |cx| self.stage(cx));
         }
         let mut claims = Claims::default();
         self.each_array(|array, access| claims.add(array.var(), access));
@@ -236,7 +238,7 @@ impl Invocation {
             captures.reads.iter().for_each(|array| claims.add(array.var(), Access::Read));
             captures.borrows.iter().for_each(|array| claims.add(array.var(), Access::Borrow));
         }
-        Engine::global()?.push(&cx.scope, claims, self)
+        cx.push(claims, self)
     }
 
     /// Takes the results' memory, and zeroes it unless the operator overwrites it all.

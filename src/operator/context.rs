@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Arrays, Op, Record};
 use crate::base::{Device, Element, Error, Result, Shape};
-use crate::engine::{Blocking, Engine, Reading, Scope};
+use crate::engine::{Blocking, Claims, Engine, Job, Reading, Reservation, Scope, StepId};
 use crate::ndarray::NDArray;
 
 /// Follows calls in order to differentiate them.
@@ -66,6 +66,7 @@ impl Seeds {
 pub struct Context {
     pub(crate) scope: Scope,
     pub(crate) recorder: Option<Arc<dyn Recorder>>,
+    pub(crate) step: StepId,
     pub(crate) is_train: bool,
     /// Whether results take their memory only when their operator runs. That suits values which the
     /// caller drops at once; otherwise a lack of memory is better reported at the call.
@@ -90,6 +91,34 @@ impl Context {
     /// The same context, for values that the caller will drop at once.
     pub(crate) fn lazy(&self) -> Context {
         Context { lazy: true, ..self.clone() }
+    }
+
+    /// Queues a task that is no operator's call.
+    #[inline]
+    pub(crate) fn push(&self, claims: Claims, job: Arc<dyn Job>) -> Result<()> {
+        Engine::global()?.push_in(self.step, &self.scope, claims, job)
+    }
+
+    /// Reserves `arrays`, and gives the context whose calls alone may write them meanwhile.
+    pub(crate) fn start_step<'a>(
+        &self,
+        arrays: impl IntoIterator<Item = &'a NDArray>,
+    ) -> Result<(Reservation, Context)> {
+        let vars = arrays.into_iter().map(NDArray::var);
+        let reservation = Engine::global()?.reserve(&self.scope, self.step, vars)?;
+        let cx = Context { step: reservation.step, ..self.clone() };
+        Ok((reservation, cx))
+    }
+
+    /// Runs `queue`, whose calls no other caller's write to `arrays` gets between. They must include
+    /// every existing array that it writes.
+    pub(crate) fn one_step<'a, T>(
+        &self,
+        arrays: impl IntoIterator<Item = &'a NDArray>,
+        queue: impl FnOnce(&Context) -> Result<T>,
+    ) -> Result<T> {
+        let (_reservation, cx) = self.start_step(arrays)?;
+        queue(&cx)
     }
 
     /// Whether a gradient is following `array`.
@@ -123,19 +152,24 @@ impl Context {
     /// Queues `op` on `inputs` (its arguments, then its auxiliary states) and returns its outputs.
     /// It waits only if much is queued already, or in naive mode.
     pub fn call(&self, op: &Op, inputs: &[NDArray]) -> Result<Arrays> {
-        let outputs = self.invoke(op, inputs)?;
-        self.pace()?;
-        Ok(outputs)
+        self.paced(|| self.invoke(op, inputs))
     }
 
     /// Like [`Context::call`], but overwrites existing arrays, which may also be inputs.
     pub fn call_into(&self, op: &Op, inputs: &[NDArray], outputs: &[NDArray]) -> Result<()> {
-        self.invoke_into(op, inputs, outputs)?;
-        self.pace()
+        self.paced(|| self.invoke_into(op, inputs, outputs))
     }
 
-    pub(crate) fn pace(&self) -> Result<()> {
-        Engine::global()?.pace(&self.scope).map(Blocking::block).transpose().map(drop)
+    /// Runs `queue` once no other thread's step is in its way, and then waits if much is queued.
+    pub(crate) fn paced<T>(&self, mut queue: impl FnMut() -> Result<T>) -> Result<T> {
+        let queued = loop {
+            match queue() {
+                Err(Error::Busy) => std::thread::yield_now(),
+                queued => break queued?,
+            }
+        };
+        Engine::global()?.pace(&self.scope).map(Blocking::block).transpose()?;
+        Ok(queued)
     }
 
     /// `array` itself if it is contiguous host memory, and otherwise a copy that is.

@@ -162,7 +162,7 @@ impl Context {
         if !inputs.iter().chain(outputs).any(unfit) && !arguments.iter().any(clobbered) {
             return self.record(op, inputs, outputs, device);
         }
-        let cx = self.lazy();
+        let (_step, cx) = self.lazy().start_step(inputs.iter().chain(outputs))?;
         let substitute = |array: &NDArray, needed: bool, read: bool| {
             if !needed {
                 return Ok(array.clone());
@@ -179,7 +179,7 @@ impl Context {
             .collect::<Result<Arrays>>()?;
         let own_outputs =
             outputs.iter().map(|a| substitute(a, unfit(a), false)).collect::<Result<Arrays>>()?;
-        self.record(op, &own_inputs, &own_outputs, device)?;
+        cx.record(op, &own_inputs, &own_outputs, device)?;
         let results = own_inputs[arguments.len()..].iter().chain(&own_outputs);
         let unchanged = if traits.writes_states(self.is_train) { 0 } else { aux.len() };
         let changed = written().zip(results).skip(unchanged);

@@ -99,16 +99,16 @@ impl Context {
                 "sparse arrays exist only on cpu(); convert to or from them there",
             ));
         }
-        let cx = self.lazy();
+        let (_step, cx) = self.lazy().start_step([target, source])?;
         let gpu = match (source.device(), target.device()) {
             (Device::Cpu, gpu) | (gpu, Device::Cpu) => gpu,
-            _ => return self.transfer(target, &cx.copy_to(source, Device::Cpu)?),
+            _ => return cx.transfer(target, &cx.copy_to(source, Device::Cpu)?),
         };
         if target.spec() != source.spec() || !target.layout().is_contiguous() {
             return cx.assign(target, &cx.copy_to(source, target.device())?);
         }
         let op: Op = Arc::new(Transfer { from: source.device() });
-        self.record(&op, &[cx.contiguous(source)?], from_ref(target), gpu)
+        cx.record(&op, &[cx.contiguous(source)?], from_ref(target), gpu)
     }
 
     fn fence(&self, arrays: &[NDArray], device: Device) -> Result<NDArray> {

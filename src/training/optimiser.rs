@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::base::{DType, Device, Error, Phase, Result, Spec, TensorMut};
-use crate::engine::{Access, Claims, Completion, Engine, Job};
+use crate::engine::{Access, Claims, Completion, Job};
 use crate::kernels::update::Update;
 use crate::kernels::{cpu, cuda};
 use crate::ndarray::NDArray;
@@ -110,7 +110,8 @@ impl Optimiser {
                 error.at(format_args!("{}: parameter{space}{}", self.name(), parameter.name))
             })?;
         }
-        let cx = cx.unrecorded().lazy();
+        let arrays = parameters.iter().flat_map(|p| p.state.iter().chain([&p.value, &p.grad]));
+        let (_step, cx) = cx.unrecorded().lazy().start_step(arrays)?;
         let mut claims = Claims::default();
         for Parameter { value, grad, state, .. } in &mut parameters {
             *grad = cx.convert(grad, value.dtype())?;
@@ -126,7 +127,7 @@ impl Optimiser {
             .map(|p| Ok((cx.allocate(p.value.spec(), p.value.device())?, p)))
             .collect::<Result<Vec<_>>>()?;
         let step = Arc::new(Step { optimiser: *self, parameters });
-        Engine::global()?.push(&cx.scope, claims, step)?;
+        cx.push(claims, step)?;
         // That task claimed these too, so if it is skipped they fail, and so do their own steps.
         for (copy, parameter) in strided {
             let view = parameter.value.clone();
