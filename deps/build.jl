@@ -50,6 +50,8 @@ end
 
 function main()
     Sys.islinux() || fail("it runs on Linux only. On Windows, use WSL.")
+    # The versions that jlrs supports. Pkg does not hold a clone to the bounds in Project.toml.
+    v"1.10-" <= VERSION < v"1.13-" || fail("it needs Julia 1.10 to 1.12, not $VERSION.")
     cargo = find_cargo()
     check_compiler("C", "CC", "cc")
     check_compiler("C++", "CXX", "c++")

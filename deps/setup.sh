@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Finds or installs one development tool, and prints its path.
 #
-#   deps/setup.sh julia          $JULIA, else a `julia` of 1.10 or later on PATH, else julia-1.12
+#   deps/setup.sh julia          $JULIA, else a `julia` of 1.10 to 1.12 on PATH, else julia-1.12
 #   deps/setup.sh julia-1.10     that minor version of Julia, from conda-forge
 #   deps/setup.sh mxnet          a Python with MXNet; likewise `torch` and `jax`
 #   deps/setup.sh mpich          MPICH's mpirun, from conda-forge
@@ -76,20 +76,20 @@ provide() {
 
 provide_julia() {
     provide "julia-$1" bin/julia conda_create \
-        "Install Julia 1.10 or later from https://julialang.org/install and put it on PATH, or pass JULIA=/path/to/julia." \
+        "Install Julia 1.10 to 1.12 from https://julialang.org/install and put it on PATH, or pass JULIA=/path/to/julia." \
         "julia=$1"
 }
 
-is_recent_julia() {
-    "$1" --version 2>/dev/null | grep -Eq ' version 1\.[1-9][0-9]+\.'
+is_supported_julia() {
+    "$1" --version 2>/dev/null | grep -Eq ' version 1\.1[0-2]\.'
 }
 
 case ${1:-} in
 julia)
     if [ -n "${JULIA:-}" ]; then
-        is_recent_julia "$JULIA" || fail "JULIA=$JULIA does not run Julia 1.10 or later."
+        is_supported_julia "$JULIA" || fail "JULIA=$JULIA does not run Julia 1.10, 1.11 or 1.12."
         command -v "$JULIA"
-    elif is_recent_julia julia; then
+    elif is_supported_julia julia; then
         command -v julia
     else
         provide_julia 1.12
