@@ -58,7 +58,9 @@ impl ArrayList {
         let source = &mut Source::new(&mut reader, len);
         let list = match &start[..] {
             // The length of a safetensors header can equal MXNet's magic number, so this is first.
-            [_, _, _, _, 0, 0, 0, 0, b'{'] => safetensors::read(source, scope),
+            [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\n' | b'\r'] => {
+                safetensors::read(source, scope)
+            }
             _ if start.starts_with(&params::MAGIC.to_le_bytes()) => params::read(source, scope),
             [b'P', b'K', ..] => Err(Error::argument(
                 "this is a zip archive, as PyTorch, NumPy and MXNet 2 write; save it as safetensors",

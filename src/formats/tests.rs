@@ -140,9 +140,13 @@ fn safetensors_agree_with_the_crate() {
         assert_eq!(format!("{:?}", spec.dtype).to_uppercase(), view.dtype().to_string());
     }
     // This header's length is MXNet's magic number.
-    let header = format!("{:274}", r#"{"w":{"dtype":"BF16","shape":[],"data_offsets":[0,2]}}"#);
-    let list = parse(&safetensors(&header, "c0bf")).unwrap();
-    assert_eq!(Context::default().to_vec::<f32>(&list.arrays()[0]).unwrap(), [-1.5]);
+    for space in ["", " ", "\t", "\n", "\r\n  "] {
+        let json = [space, r#"{"w":{"dtype":"BF16","shape":[],"data_offsets":[0,2]}}"#].concat();
+        let bytes = safetensors(&format!("{json:274}"), "c0bf");
+        assert!(::safetensors::SafeTensors::deserialize(&bytes).is_ok());
+        let list = parse(&bytes).unwrap();
+        assert_eq!(Context::default().to_vec::<f32>(&list.arrays()[0]).unwrap(), [-1.5]);
+    }
 }
 
 #[test]
