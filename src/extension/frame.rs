@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
+use super::stack::on_large_stack;
 use crate::base::{Device, Error, Result};
 
 type Body = unsafe extern "C-unwind" fn(*mut c_void);
@@ -28,13 +29,13 @@ pub(super) fn catch(mut body: &mut dyn FnMut()) -> Result<(), String> {
     }
     let mut text = MaybeUninit::<[c_char; 4096]>::uninit();
     let (room, text) = (size_of_val(&text), text.as_mut_ptr().cast());
-    // SAFETY: `text` has `room` bytes, and holds a terminated string when the frame returns false.
-    unsafe {
-        if nativeops_frame_catch(enter, (&raw mut body).cast(), text, room) {
-            return Ok(());
-        }
-        Err(CStr::from_ptr(text).to_string_lossy().into_owned())
+    // SAFETY: `text` has `room` bytes, and `enter` gets the pointer that it expects.
+    let frame = || unsafe { nativeops_frame_catch(enter, (&raw mut body).cast(), text, room) };
+    if on_large_stack(frame).map_err(|error| format!("no room for its stack: {error}"))? {
+        return Ok(());
     }
+    // SAFETY: the frame leaves a terminated string when it returns false.
+    Err(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
 /// Throws a C++ exception.

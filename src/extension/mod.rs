@@ -13,6 +13,7 @@ mod marshal;
 mod operator;
 mod optimize;
 mod resources;
+mod stack;
 mod state;
 #[cfg(test)]
 mod tests;

@@ -82,8 +82,15 @@ struct State {
   float first;
 };
 
+// Touches every page of a local array, from the top down.
+__attribute__((noinline)) void use_stack() {
+  volatile char local[7 << 20];
+  for (int i = sizeof local - 1; i >= 0; i -= 1024) local[i] = 1;
+}
+
 // SCALE * (a + b), through two blocks of workspace.
 int add(const Call& c) {
+  if (c.attrs.is("stack")) use_stack();
   usleep(1000 * atoi(c.attrs.get("sleep")));
   if (c.attrs.is("fail")) return fail("failed on request");
   if (c.attrs.is("throw")) throw Thrown();
