@@ -16,7 +16,7 @@ export cpu, gpu, device, CudaKernel, launch!
 const QUALIFIED_NAMES = (
     (:forward, :backward, :infer_type, :infer_storage, :init_param)...,
     (:differentiable, :uses_ndarrays, :threadsafe)...,
-    (:zeros, :ones, :rand, :randn, :seed!, :storage, :RowSparseArray)...,
+    (:zeros, :ones, :rand, :randn, :seed!, :random_state, :storage, :RowSparseArray)...,
     (:cuda_functional, :rank, :nranks, :trace, :pending)...,
 )
 

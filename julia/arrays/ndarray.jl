@@ -29,25 +29,30 @@ NDArray(a::Union{AbstractArray, Number}; kwargs...) = NDArray{eltype(a)}(a; kwar
 
 Base.convert(::Type{A}, a::AbstractArray) where {A <: NDArray} = a isa A ? a : A(a)
 
-"""
-    NativeOps.seed!(seed::Integer)
+# Equal for the arrays whose copies should share storage.
+copy_key(x::NDArray) = (NDArray, (@native copy_key(x)::Vector{Any})...)
 
-Make random arrays, dropout and each callback's `ctx.rng` reproducible from here on.
+# As in Base, views of one array become views of one copy of all of it.
+function Base.deepcopy_internal(x::NDArray, seen::IdDict)
+    haskey(seen, x) && return seen[x]::typeof(x)
+    key = copy_key(x)
+    twin = @queue deep_copy(x, get(seen, key, nothing))::typeof(x)
+    return seen[x] = seen[key] = twin
+end
 
-```julia
-NativeOps.seed!(1)
-```
-"""
-seed!(seed::Integer) = @native seed(seed % UInt64)::Nothing
-
-Base.deepcopy_internal(x::NDArray, seen::IdDict) = get!(() -> NDArray(x), seen, x)::typeof(
-    x,
-)
-
+# As in Base, a transposed or reshaped array stays tied to its parent, and a part is written alone.
+# The stream holds an `Array`, or the values of the whole storage with a size and strides.
 function Serialization.serialize(s::Serialization.AbstractSerializer, x::NDArray)
-    values = read_values(x)
+    whole = @native as_whole(x)::Union{Nothing, Vector{Any}}
+    content = if whole === nothing
+        read_values(x)
+    else
+        # The table keeps `x`, so that no other storage can get its key.
+        values, _ = get!(() -> (read_values(whole[1]), x), s.table, copy_key(x))
+        (values, size(x), Vector{Int}(whole[2]))
+    end
     Serialization.serialize_cycle_header(s, x) && return nothing
-    return Serialization.serialize(s, values)
+    return Serialization.serialize(s, content)
 end
 
 # The reader may have no GPU, so the copy is made in host memory.
@@ -56,5 +61,11 @@ function Serialization.deserialize(
     ::Type{A},
 ) where {A <: NDArray}
     slot = pop!(s.pending_refs)
-    return s.table[slot] = A(Serialization.deserialize(s))
+    content = Serialization.deserialize(s)
+    content isa Array && return s.table[slot] = A(content)
+    values, dims, strides = content
+    whole = get!(() -> NDArray(values), s.table, values)
+    order = sortperm(strides; by = abs)
+    x = permuted(reshape(whole, dims[order]), Tuple(invperm(order)))
+    return s.table[slot] = any(<(0), strides) ? reversed(x, findall(<(0), strides)) : x
 end

@@ -114,25 +114,40 @@ function restored(
         ))
     end
     try
-        return in_form_of(like, x)
+        return in_form_of(like, converted(eltype(like), x))
     catch e
-        (e isa OperatorError ? e.cause : e) isa InexactError || rethrow()
+        e isa InexactError || rethrow()
         throw(ArgumentError("$path: $name has a value that is no $(eltype(like))"))
     end
 end
 
-function in_form_of(@nospecialize(like), @nospecialize(x::AnyNDArray))
-    like isa Number && return convert(typeof(like), x[])
+# A float may be rounded, but must not become infinite. An integer must stay as it is.
+function fitted(::Type{T}, value::Number) where {T}
+    result = convert(T, value)
+    fits = value isa Integer ? result == value : isfinite(result) == isfinite(value)
+    return fits ? result : throw(InexactError(:convert, T, value))
+end
+
+function converted(::Type{T}, @nospecialize(x::AnyNDArray)) where {T}
+    eltype(x) === T && return x
+    values = Array(x)
+    return map!(value -> fitted(T, value), similar(values, T), values)
+end
+
+function in_form_of(@nospecialize(like), @nospecialize(x::AbstractArray))
+    like isa Number && return x[]
     like isa Union{Array, BitArray} && return convert(typeof(like), Array(x))
     like isa Row && return Row(in_form_of(like.matrix, x))
-    if like isa SparseNDArray && storage(x) !== storage(like)
-        return SparseNDArray(Array(x); storage = storage(like))
+    if like isa NDArray
+        x isa NDArray && device(like) == cpu() && return x
+        result = NDArray(x; device = device(like))
+        wait(result)
+        return result
     end
-    like isa NDArray || return x isa NDArray ? convert(Array{eltype(like)}, Array(x)) : x
-    x isa typeof(like) && device(like) == cpu() && return x
-    converted = NDArray{eltype(like)}(x; device = device(like))
-    wait(converted)
-    return converted
+    kind = storage(like)
+    kind === :dense && return x isa SparseNDArray ? x : Array(x)
+    x isa SparseNDArray && storage(x) === kind && return x
+    return SparseNDArray(Array(x); storage = kind)
 end
 
 function restored(

@@ -30,7 +30,11 @@ mutable struct KVStore
     const rank::Int
     const nranks::Int
     const stored::Dict{Symbol, StoredValue}
-    # Every call of an updater borrows this empty array, which puts those calls in order.
+    # The keys for which `init!` got one array. Each has a value of its own, so that a push can be
+    # stored, and an updater's result is copied to them all.
+    const sharing::Sharing
+    # Every call on the store reserves this empty array, and every call of an updater borrows it,
+    # which puts them in order.
     const turn::NDArray{UInt8, 1}
     updater::Any
 
@@ -44,6 +48,7 @@ mutable struct KVStore
             rank,
             nranks,
             Dict{Symbol, StoredValue}(),
+            Sharing(),
             NDArray(UInt8[]),
             nothing,
         )
@@ -178,6 +183,8 @@ end
 Store a copy of the array `x` under `key`, replacing any value there, or do so for each array of a
 container. Over MPI, every rank gets the value of rank 0. Returns `kv`.
 
+Keys that hold one `NDArray` in `params` are one parameter to an updater, as to [`update!`](@ref).
+
 ```julia
 kv = init!(KVStore(:local), (w = NDArray([1.0, 2.0]), b = NDArray([0.0])))
 ```
@@ -194,10 +201,19 @@ function init_keys!(kv::KVStore, items::Vector{Pair{Any, Any}})
             ))
         push!(names, name)
         push!(keys, key)
-        push!(arrays, NDArray(x))
+        push!(arrays, unwrapped(x))
     end
-    for (name, key, value) in zip(names, keys, across_ranks(kv, names, arrays; sum = false))
-        kv.stored[name] = StoredValue(key, value)
+    given = Dict{Symbol, NDArray}(
+        name => x
+        for (name, x) in zip(names, arrays)
+        if x isa NDArray
+    )
+    one_step(kv.turn, arrays...) do
+        shared = across_ranks(kv, names, Any[NDArray(x) for x in arrays]; sum = false)
+        for (name, key, value) in zip(names, keys, shared)
+            kv.stored[name] = StoredValue(key, value)
+        end
+        return replace_places!(kv.sharing, names, Sharing(given))
     end
     return kv
 end
@@ -222,26 +238,54 @@ Base.push!(kv::KVStore, @nospecialize(key), @nospecialize(x)) = push_keys!(
 Base.push!(kv::KVStore, @nospecialize(grads::Container)) = push_keys!(kv, entries(grads))
 
 function push_keys!(kv::KVStore, items::Vector{Pair{Any, Any}})
+    updater = kv.updater
+    captured = updater isa Optimiser ? () : something(held_arrays(updater), ())
+    one_step(kv.turn, array_leaves(last.(items))..., captured...) do
+        pairs = pushed_sums(kv, items)
+        updater === nothing && return foreach(pair -> copyto!(pair.value, pair.grad), pairs)
+        if any(is_tracked, captured) ||
+                any(p -> is_tracked(p.value) || is_tracked(p.grad), pairs)
+            throw(ArgumentError(
+                "push!: a gradient cannot follow an array through an updater; use stop_gradient " *
+                    "on what the store and its updater are given",
+            ))
+        end
+        return run_updater!(kv, updater, pairs)
+    end
+    return kv
+end
+
+# Each stored value that `items` names, with the sum of what all workers push to it.
+function pushed_sums(kv::KVStore, items::Vector{Pair{Any, Any}})
     names, sums = Symbol[], Any[]
     for (name, given) in checked_keys(kv, :push!, items, AbstractArray)
         value = kv.stored[name].value
-        arrays = Any[as_ndarray(eltype(x), x, value) for x in given]
         push!(names, name)
-        push!(sums, @queue total(value, arrays[1], arrays[2:end])::NDArray)
+        push!(sums, total(value, Any[as_ndarray(eltype(x), x, value) for x in given]))
     end
-    steps, updater = NamedPair[], kv.updater
-    for (name, incoming) in zip(names, across_ranks(kv, names, sums; sum = true))
-        (; key, value) = kv.stored[name]
-        if updater === nothing
-            copyto!(value, incoming)
-        elseif updater isa Optimiser
-            push!(steps, NamedPair(name, value, incoming))
-        else
-            Updater(updater, key, kv.turn)(incoming, value)
+    return NamedPair[
+        NamedPair(name, kv.stored[name].value, incoming)
+        for (name, incoming) in zip(names, across_ranks(kv, names, sums; sum = true))
+    ]
+end
+
+function run_updater!(kv::KVStore, @nospecialize(updater), pairs::Vector{NamedPair})
+    names, value_of = Symbol[pair.name for pair in pairs], name -> kv.stored[name].value
+    refuse_overlaps(any, :push!, kv.sharing, names)
+    ties = filter(tie -> !isdisjoint(tie.names, names), kv.sharing.ties)
+    merge_tied!(value_of, pairs, ties)
+    if updater isa Optimiser
+        merge_state!(updater, ties)
+        take_step!(updater, pairs)
+    else
+        for (; name, value, grad) in pairs
+            Updater(updater, kv.stored[name].key, kv.turn)(grad, value)
         end
     end
-    updater isa Optimiser && take_step!(updater, steps)
-    return kv
+    for tie in ties, name in tie.names[2:end]
+        copyto!(value_of(name), rearranged(value_of(owner(tie)), tie, owner(tie), name))
+    end
+    return nothing
 end
 
 """
@@ -266,8 +310,10 @@ pull!(kv::KVStore, @nospecialize(params::Container)) = (
 )
 
 function pull_keys!(kv::KVStore, items::Vector{Pair{Any, Any}})
-    for (name, targets) in checked_keys(kv, :pull!, items, NDArray), target in targets
-        copyto!(target, kv.stored[name].value)
+    one_step(kv.turn, array_leaves(last.(items))...) do
+        for (name, targets) in checked_keys(kv, :pull!, items, NDArray), target in targets
+            copyto!(target, kv.stored[name].value)
+        end
     end
     return nothing
 end
@@ -317,7 +363,7 @@ Array(pull!(kv, :w, NDArray([0.0])))    # [1.0]
 ```
 """
 function recover!(kv::KVStore)
-    recover!(Any[stored.value for stored in values(kv.stored)])
+    recover!(one_step(() -> Any[stored.value for stored in values(kv.stored)], kv.turn))
     return kv
 end
 

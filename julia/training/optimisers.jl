@@ -118,7 +118,8 @@ end
 Queue one step of [`SGD`](@ref) or [`Adam`](@ref), in place, and return `params`. That is an `NDArray`
 or a container of them, as for [`gradient`](@ref), and `grads` has the same form. A parameter whose
 gradient is missing or `nothing` is skipped. State is kept under each parameter's key in `params`, so
-give each container its own optimiser.
+give each container its own optimiser. An array that stands in several places, also as a transposed
+or reshaped view, takes one step with the sum of their gradients.
 
 If any gradient has failed, nothing changes, and the parameters report that failure until
 [`recover!`](@ref)`(params)`.
@@ -130,15 +131,61 @@ update!(optimiser, params, grads)
 ```
 """
 function update!(optimiser::Optimiser, @nospecialize(params), @nospecialize(grads))
-    take_step!(optimiser, pair_gradients!(NamedPair[], ROOT_NAME, params, grads))
+    pairs = pair_gradients!(NamedPair[], ROOT_NAME, params, grads)
+    arrays = array_leaves(params)
+    one_step(arrays..., (pair.grad for pair in pairs)...) do
+        # The step itself refuses a gradient of the wrong size.
+        if !isempty(overlaps(arrays)) && all(p -> size(p.grad) == size(p.value), pairs)
+            merge_places!(optimiser, pairs, params)
+        end
+        return take_step!(optimiser, pairs)
+    end
     return params
 end
 
-# A name, an array, and what arrives for that array.
-struct NamedPair
-    name::Symbol
-    value::NDArray
-    grad::AbstractArray
+function merge_places!(
+    optimiser::Optimiser,
+    pairs::Vector{NamedPair},
+    @nospecialize(params),
+)
+    leaves = filter!(leaf -> unwrapped(leaf.second) isa NDArray, named_leaves(params))
+    check_names(first.(leaves))
+    arrays = Dict{Symbol, NDArray}(name => unwrapped(x) for (name, x) in leaves)
+    sharing = Sharing(arrays)
+    # Such steps add up, so elements may take them one after another.
+    is_linear = optimiser isa SGD && iszero(optimiser.weight_decay)
+    is_linear ||
+        refuse_overlaps(all, :update!, sharing, Symbol[pair.name for pair in pairs])
+    merge_tied!(name -> arrays[name], pairs, sharing.ties)
+    return merge_state!(optimiser, sharing.ties)
+end
+
+# Guards the dictionaries of state. Nothing waits under it, since callbacks take steps too.
+const STATE_LOCK = ReentrantLock()
+
+# Moves state that is kept under any name of a tie to its owner. A file may have some under each: the
+# moments of the parts of a gradient then add up to those of the whole, or for a square nearly so.
+function merge_state!(optimiser::Optimiser, ties::Vector{Tie})
+    state = optimiser.state
+    for tie in ties, prefix in state_prefixes(typeof(optimiser))
+        known = @lock STATE_LOCK Pair{Symbol, NDArray}[
+            name => state[Symbol(prefix, name)]
+            for name in tie.names
+            if haskey(state, Symbol(prefix, name))
+        ]
+        all(item -> item.first === owner(tie), known) && continue
+        merged = if eltype(known[1].second) <: Integer
+            reduce((a, b) -> a .= max.(a, b), Any[x for (_, x) in known])
+        else
+            parts = Any[rearranged(x, tie, name, owner(tie)) for (name, x) in known]
+            total(parts[1], parts)
+        end
+        @lock STATE_LOCK begin
+            foreach(name -> delete!(state, Symbol(prefix, name)), tie.names)
+            state[Symbol(prefix, owner(tie))] = merged
+        end
+    end
+    return nothing
 end
 
 function pair_gradients!(found::Vector{NamedPair}, name::Symbol, param, grad)
@@ -178,21 +225,21 @@ end
     ))
 end
 
+function check_names(names)
+    allunique(names) && return nothing
+    throw(ArgumentError("update!: two parameters have keys that print alike; rename one"))
+end
+
 function take_step!(optimiser::Optimiser, pairs::Vector{NamedPair})
     prefixes, state = state_prefixes(optimiser), optimiser.state
-    if !isempty(prefixes) && !allunique(pair.name for pair in pairs)
-        throw(ArgumentError(
-            "update!: two parameters have keys that print alike; rename one",
-        ))
-    end
+    isempty(prefixes) || check_names(pair.name for pair in pairs)
     parameters = Any[]
-    for (; name, value, grad) in pairs
+    @lock STATE_LOCK for (; name, value, grad) in pairs
         known = Any[get(state, Symbol(prefix, name), nothing) for prefix in prefixes]
         push!(parameters, (name, value, grad, filter!(!isnothing, known)))
     end
-    for (position, arrays) in @queue update(hyperparameters(optimiser), parameters)::Vector{
-            Any,
-        }
+    new_states = @queue update(hyperparameters(optimiser), parameters)::Vector{Any}
+    @lock STATE_LOCK for (position, arrays) in new_states
         for (prefix, array) in zip(prefixes, arrays::Vector{Any})
             state[Symbol(prefix, pairs[position].name)] = array
         end

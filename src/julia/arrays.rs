@@ -2,9 +2,14 @@
 
 use super::arguments::Bulk;
 use super::export;
-use crate::base::{DType, Device, Spec};
+use crate::base::{DType, Device, Layout, Spec};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
+
+/// All the storage behind `x`, as a vector.
+fn whole(x: &NDArray) -> NDArray {
+    x.view(Layout::dense([x.capacity()].into()))
+}
 
 export! {
     fn nativeops_copy_in(cx, source: Bulk, spec: Spec, device: Device) -> NDArray {
@@ -36,5 +41,30 @@ export! {
     fn nativeops_seed(cx, seed: u64) {
         cx.seed(seed);
         Ok(())
+    }
+
+    fn nativeops_random_state(cx) -> (u64, u64) {
+        Ok(cx.random_state())
+    }
+
+    fn nativeops_restore_random_state(cx, state: (u64, u64)) {
+        cx.restore_random_state(state);
+        Ok(())
+    }
+
+    /// Equal for arrays whose copies may share storage: they do, and no gradient tells them apart.
+    fn nativeops_copy_key(cx, x: NDArray) -> (usize, Option<u64>) {
+        Ok((x.var().id(), cx.tracks(&x).then(|| x.identity())))
+    }
+
+    /// If `x` covers its storage: that storage as a vector, and the strides of `x` in Julia's order.
+    fn nativeops_as_whole(x: NDArray) -> Option<(NDArray, Vec<i64>)> {
+        let strides = x.layout().strides().iter().rev().map(|&stride| stride as i64);
+        Ok(x.is_whole().then(|| (whole(&x), strides.collect())))
+    }
+
+    /// The same view as `x` of a copy of its whole storage. `earlier` is a view of such a copy.
+    fn nativeops_deep_copy(cx, x: NDArray, earlier: Option<NDArray>) -> NDArray {
+        Ok(earlier.map_or_else(|| cx.copy(&whole(&x)), Ok)?.view(x.layout().clone()))
     }
 }

@@ -1,13 +1,16 @@
 //! Optimisers, and the array work of a `KVStore`.
 
+use std::sync::Arc;
+
 use jlrs::memory::gc::gc_safe;
 
 use super::{Arguments, FromJulia, export};
-use crate::base::{Error, Result};
+use crate::base::{DType, Error, Result, Spec};
 use crate::builtins::add_into;
 use crate::ndarray::NDArray;
 use crate::operator::Context;
 use crate::training::mpi::{Collective, World};
+use crate::training::ties::{Footprint, overlaps};
 use crate::training::{Optimiser, Parameter};
 
 /// Reads what `hyperparameters` in `julia/training/optimisers.jl` gives.
@@ -63,23 +66,36 @@ export! {
         optimiser.queue(&cx, parameters).map(|()| states)
     }
 
-    /// The sum of `first` and `rest`, with the element type and device of `like`. It is a constant
-    /// to any gradient, and may share the storage of `first`.
+    /// What [`overlaps`] finds, with positions from 1.
+    fn nativeops_overlaps(arrays: Vec<NDArray>) -> Vec<(usize, usize, bool)> {
+        Ok(overlaps(&arrays).into_iter().map(|(i, j, all)| (i + 1, j + 1, all)).collect())
+    }
+
+    fn nativeops_footprint(x: NDArray) -> Arc<Footprint> {
+        Ok(Arc::new(Footprint::of(&x)))
+    }
+
+    fn nativeops_rearrange(cx, x: NDArray, from: Arc<Footprint>, to: Arc<Footprint>) -> NDArray {
+        from.rearrange(&cx, &x, &to)
+    }
+
+    /// The sum of `first` and `rest`, with the element type and device of `like`. It may be `first`.
     fn nativeops_total(cx, like: NDArray, first: NDArray, rest: Vec<NDArray>) -> NDArray {
-        let cx = cx.unrecorded();
-        let fit = |array: &NDArray| match cx.convert(array, like.dtype())? {
+        let is_narrow = like.dtype() == DType::F16 && !rest.is_empty();
+        let wide = if is_narrow { DType::F32 } else { like.dtype() };
+        let fit = |array: &NDArray| match cx.convert(array, wide)? {
             array if array.device() == like.device() => Ok(array),
             array => cx.copy_to(&array, like.device()),
         };
         let mut total = fit(&first)?;
         if !rest.is_empty() {
-            let target = cx.allocate(like.spec(), like.device())?;
+            let target = cx.allocate(Spec::new(wide, like.shape().clone()), like.device())?;
             for array in &rest {
                 add_into(&cx, &target, &total, &fit(array)?)?;
                 total = target.clone();
             }
         }
-        Ok(total.with_new_identity())
+        cx.convert(&total, like.dtype())
     }
 
     /// This process's rank, and the number of ranks.

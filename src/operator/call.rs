@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::context::{Generators, Seeds};
+use super::seeds::{Generators, Seeds};
 use super::{Arrays, Context, Op, Traits};
 use crate::base::{Device, Error, Phase, Result, Tensor, TensorMut};
 use crate::engine::{Access, Claims, Completion, Job, Var};

@@ -1,13 +1,8 @@
 //! What a call inherits from its caller, and the blocking interface for Rust programs.
 
-use std::any::Any;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::{Arrays, Op, Record};
+use super::{Arrays, Op, Record, Seeds};
 use crate::base::{Device, Element, Error, Result, Shape};
 use crate::engine::{Blocking, Claims, Engine, Job, Reading, Reservation, Scope, StepId};
 use crate::ndarray::NDArray;
@@ -26,37 +21,6 @@ pub(crate) trait Recorder: Send + Sync {
         outputs: &[NDArray],
         queue: &mut dyn FnMut(Option<&mut Record>) -> Result<()>,
     ) -> Result<()>;
-}
-
-/// A stream of seeds: SplitMix64, whose state is a counter.
-pub(crate) struct Seeds(AtomicU64, Mutex<Option<Arc<Generators>>>);
-
-/// Generators that calls advance in turn, as MXNet's extension libraries expect.
-pub(crate) struct Generators {
-    pub(crate) seed: u64,
-    /// Their states, which the first call to need them makes from `seed`.
-    pub(crate) states: Mutex<Option<Box<dyn Any + Send>>>,
-}
-
-impl Generators {
-    fn new(seed: u64) -> Arc<Generators> {
-        Arc::new(Generators { seed, states: Mutex::new(None) })
-    }
-}
-
-static TOP_LEVEL_SEEDS: LazyLock<Seeds> =
-    LazyLock::new(|| Seeds::new(RandomState::new().hash_one(0)));
-
-fn scramble(mut z: u64) -> u64 {
-    z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    z ^ (z >> 31)
-}
-
-impl Seeds {
-    pub(crate) fn new(seed: u64) -> Seeds {
-        Seeds(AtomicU64::new(scramble(!seed)), Mutex::new(None))
-    }
 }
 
 /// The setting in which calls are made. The default is the top level of a program.
@@ -124,24 +88,6 @@ impl Context {
     /// Whether a gradient is following `array`.
     pub(crate) fn tracks(&self, array: &NDArray) -> bool {
         self.recorder.as_ref().is_some_and(|recorder| recorder.tracks(array))
-    }
-
-    fn seeds(&self) -> &Seeds {
-        self.seeds.as_deref().unwrap_or_else(|| &TOP_LEVEL_SEEDS)
-    }
-
-    /// Makes the random operators called from now on reproducible.
-    pub fn seed(&self, seed: u64) {
-        self.seeds().0.store(Seeds::new(seed).0.into_inner(), Ordering::Relaxed);
-        *self.seeds().1.lock() = Some(Generators::new(seed));
-    }
-
-    pub(super) fn generators(&self) -> Arc<Generators> {
-        self.seeds().1.lock().get_or_insert_with(|| Generators::new(self.next_seed())).clone()
-    }
-
-    pub(crate) fn next_seed(&self) -> u64 {
-        scramble(self.seeds().0.fetch_add(0x9e37_79b9_7f4a_7c15, Ordering::Relaxed))
     }
 
     /// Copies `values`, in row-major order, into a new host array.

@@ -9,6 +9,7 @@ mod gradient;
 mod immediate;
 mod invoke;
 mod registry;
+mod seeds;
 mod signature;
 mod transfer;
 
@@ -25,15 +26,14 @@ pub(crate) use attrs::{AttrReader, FromAttr};
 pub use call::{Backward, Call, Forward, Saved};
 pub(crate) use call::{Invocation, Operands};
 pub use context::Context;
-#[cfg(any(feature = "julia", test))]
-pub(crate) use context::Seeds;
-pub(crate) use context::{Generators, Recorder};
+pub(crate) use context::Recorder;
 #[cfg(feature = "julia")]
 pub(crate) use gpu::has_warnings;
 pub(crate) use gpu::take_warnings;
 pub(crate) use gradient::Record;
 pub use gradient::{Gradient, Slot};
 pub(crate) use registry::{Entry, Registry};
+pub(crate) use seeds::{Generators, Seeds};
 pub use signature::{Names, Signature, Traits};
 pub(crate) use signature::{expect, known};
 

@@ -5,5 +5,7 @@ pub(crate) mod mpi;
 mod optimiser;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "julia")]
+pub(crate) mod ties;
 
 pub(crate) use optimiser::{Optimiser, Parameter};

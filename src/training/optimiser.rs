@@ -151,6 +151,12 @@ impl Optimiser {
         if cx.tracks(value) {
             return Err(Error::argument("it is being differentiated; update it afterwards"));
         }
+        if state.iter().chain([grad]).any(|array| cx.tracks(array)) {
+            return Err(Error::argument(
+                "its step depends on an array that is being differentiated, and a gradient cannot \
+                 follow a step; pass stop_gradient of that array, or write the step with dots",
+            ));
+        }
         let matches = |array: &NDArray, name: &str, spec: Spec, device: Device| {
             expect(&mut Some(array.spec()), name, spec)?;
             if array.device() == device {

@@ -73,6 +73,21 @@ end
         @test Array(net(; total, x)) == Array(total) == [16, 28]
         @test Array(FunctionOp(a -> Array(add(a, a)))(x)) == [6, 8]
 
+        # A quick operator's later calls run on the caller's task, here one with a small stack.
+        deep = operator(lib, "add"; fault = "stack")
+        on_task() = Array.([(wait(add(x, x)); deep(x, x)) for _ in 1:5])
+        @test fetch(schedule(Task(on_task, 4 << 20))) == fill([6, 8], 5)
+
+        state = NativeOps.random_state()
+        draws() = (
+            Array(operator(lib, "probe")(vector(0, 0, 0, 0)))[4],
+            Array(NativeOps.rand(2)),
+        )
+        drawn = draws()
+        @test NativeOps.random_state() != state && draws()[1] != drawn[1]
+        NativeOps.seed!(state)
+        @test draws() == drawn
+
         for (fault, text) in ["fail" => "failed on request", "throw" => "thrown on request"]
             y = operator(lib, "add"; fault)(x, x)
             e = refusal(() -> wait(y), MOCK, text)

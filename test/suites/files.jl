@@ -126,6 +126,32 @@ end
         @test_throws "step is a" save_arrays(path, (; x, step = Ref(4)))
     end
 
+    @testset "a value that does not fit is refused" begin
+        path = tempname()
+        forms = (identity, NDArray, a -> NDArray(a)', a -> view(a, :, :), SparseNDArray)
+        for (value, T) in (
+                (1.0e300, Float32),
+                (-7.0f4, Float16),
+                (2^24 + 1, Float32),
+                (300, UInt8),
+            )
+            save_arrays(path, (; number = value, array = fill(value, 1, 1)))
+            @test_throws "number has a value that is no $T" load_arrays(
+                path,
+                (; number = T(0)),
+            )
+            for form in forms
+                like = (; array = form(zeros(T, 1, 1)))
+                @test_throws "array has a value that is no $T" load_arrays(path, like)
+            end
+        end
+        save_arrays(path, (; array = [0.1 Inf; NaN 0]))
+        for form in forms
+            (; array) = load_arrays(path, (; array = form(zeros(Float32, 2, 2))))
+            @test isequal(Array(array)::Matrix{Float32}, Float32[0.1 Inf; NaN 0])
+        end
+    end
+
     @testset "momentum that is switched off is kept" begin
         path, params, optimiser = tempname(), (; w = copy(x)), SGD(; momentum = 0.9)
         update!(optimiser, params, (; w = x))
