@@ -4,6 +4,7 @@ mod device;
 mod dtype;
 mod error;
 mod layout;
+pub(crate) mod process;
 mod shape;
 pub(crate) mod sync;
 mod tensor;

@@ -90,8 +90,8 @@ impl Gpu {
         let (context, stream, faults) = open().map_err(|error| failed(describe(error)))?;
         let (deferred, jobs) = crossbeam_channel::unbounded::<Deferred>();
         let serve = move || jobs.iter().for_each(|job| drop(catch_unwind(AssertUnwindSafe(job))));
-        let thread = std::thread::Builder::new().name(format!("nativeops-gpu{ordinal}"));
-        thread.spawn(serve).map_err(|error| failed(error.to_string()))?;
+        crate::base::process::spawn(&format!("gpu{ordinal}"), serve)
+            .map_err(|error| failed(error.to_string()))?;
         let (blas, functions) = (Mutex::default(), Mutex::default());
         Ok(Gpu { ordinal, properties, context, stream, faults, blas, functions, deferred })
     }

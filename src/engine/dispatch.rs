@@ -9,6 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::Engine;
 use super::state::Ready;
+use crate::base::process::is_forked;
 use crate::base::sync::thread_local;
 
 #[derive(Default)]
@@ -44,7 +45,7 @@ impl Engine {
         AGENDA.with(|agenda| {
             let mut list = agenda.borrow_mut();
             for task in ready.iter_mut().filter_map(Option::take) {
-                if task.job.is_tiny() {
+                if task.job.is_tiny() || is_forked() {
                     list.tiny.push_back((self, task));
                 } else if list.is_worker && list.large.is_none() {
                     list.large = Some((self, task));

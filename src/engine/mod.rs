@@ -23,6 +23,7 @@
 
 mod completion;
 mod dispatch;
+mod fork;
 mod line;
 #[cfg(all(test, nativeops_loom))]
 mod models;
@@ -41,7 +42,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::base::sync::Mutex;
-use crate::base::{Error, Phase, Result};
+use crate::base::{Error, Phase, Result, process};
 use crate::pool::Pool;
 use crate::trace::Ticket;
 pub(crate) use completion::Completion;
@@ -50,6 +51,8 @@ use state::{ReadyList, State};
 pub(crate) use step::{Reservation, StepId};
 pub(crate) use var::{Access, Claims, Var};
 pub(crate) use wait::{Barrier, Blocking, Reading, Signal};
+
+static ENGINE: OnceLock<Result<Engine>> = OnceLock::new();
 
 /// The work of one task.
 pub(crate) trait Job: Send + Sync {
@@ -93,8 +96,12 @@ impl Engine {
     /// The process's engine, started on first use as the environment says.
     #[inline]
     pub(crate) fn global() -> Result<&'static Engine> {
-        static ENGINE: OnceLock<Result<Engine>> = OnceLock::new();
-        ENGINE.get_or_init(Engine::from_environment).as_ref().map_err(Error::clone)
+        fork::check()?;
+        let start = || {
+            fork::watch_for_forks();
+            process::unpinned(Engine::from_environment)
+        };
+        ENGINE.get_or_init(start).as_ref().map_err(Error::clone)
     }
 
     fn from_environment() -> Result<Engine> {

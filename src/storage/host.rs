@@ -43,4 +43,9 @@ impl Source for Host {
             }
         }
     }
+
+    fn flush(&self) {
+        #[cfg(feature = "julia")]
+        mimalloc::collect(true);
+    }
 }

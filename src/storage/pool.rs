@@ -1,17 +1,27 @@
 //! Reuse of freed blocks, by size class. The block freed last is the first one handed out again,
 //! since it is the likeliest to be in cache.
+//!
+//! While the host's pool has much idle memory, a thread sweeps it every second and gives back the
+//! blocks that are no longer being reused.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::base::{Device, Error, Result};
+use crate::base::{Device, Error, Result, process};
 
 /// The pool keeps this many idle bytes, or as many as are live if that is more.
 const KEEP: usize = 128 << 20;
 const SMALLEST: usize = 64;
 /// Host blocks this small go straight to the allocator, which needs no lock for them.
 const UNPOOLED: usize = 256;
+/// Fewer idle bytes than this are not worth sweeping.
+const UNSWEPT: usize = 4 << 20;
+/// A block goes back after this many sweeps if the pool has been as idle as the block.
+const IDLE_SWEEPS: u64 = 2;
+/// It goes back after this many in any case. A slow training step uses each block only now and then.
+const BUSY_SWEEPS: u64 = 10;
 
 pub(super) static LIVE_ON_GPUS: AtomicUsize = AtomicUsize::new(0);
 
@@ -23,6 +33,9 @@ pub(super) trait Source: Sync {
     /// # Safety
     /// `address` came from `allocate(bytes)`, and nothing uses it any more.
     unsafe fn free(&self, address: usize, bytes: usize);
+
+    /// Passes on to the system what `free` has only set aside.
+    fn flush(&self) {}
 }
 
 /// A device's memory, in bytes.
@@ -38,9 +51,13 @@ pub struct MemoryStats {
 }
 
 struct Shelves {
-    /// Idle blocks, by class.
-    idle: Vec<Vec<usize>>,
+    /// Idle blocks by class, oldest first: the address, and `sweeps` when it was freed.
+    idle: Vec<Vec<(usize, u64)>>,
     bytes: usize,
+    sweeps: u64,
+    /// `sweeps` when a block was last asked for.
+    last_taken: u64,
+    has_sweeper: bool,
 }
 
 pub(super) struct Pool {
@@ -73,7 +90,13 @@ fn class_of(bytes: usize) -> usize {
 
 impl Pool {
     pub(super) const fn new(source: &'static dyn Source, device: Device) -> Pool {
-        let shelves = Mutex::new(Shelves { idle: Vec::new(), bytes: 0 });
+        let shelves = Mutex::new(Shelves {
+            idle: Vec::new(),
+            bytes: 0,
+            sweeps: 0,
+            last_taken: 0,
+            has_sweeper: false,
+        });
         Pool { source, device, shelves, live: AtomicUsize::new(0), peak: AtomicUsize::new(0) }
     }
 
@@ -83,12 +106,17 @@ impl Pool {
     }
 
     pub(super) fn stats(&self) -> MemoryStats {
-        let (live, pooled) = (self.live(), self.shelves.lock().bytes);
+        let (live, pooled) = (self.live(), self.lock().map_or(0, |shelves| shelves.bytes));
         MemoryStats { live, pooled, peak: self.peak.load(Relaxed).max(live) }
     }
 
-    fn shelves(&self, size: usize) -> Option<&Mutex<Shelves>> {
-        (size > UNPOOLED || self.device != Device::Cpu).then_some(&self.shelves)
+    fn shelves(&self, size: usize) -> Option<MutexGuard<'_, Shelves>> {
+        (size > UNPOOLED || self.device != Device::Cpu).then(|| self.lock())?
+    }
+
+    /// Gives nothing in a forked child if a thread that it has lost was holding the lock.
+    fn lock(&self) -> Option<MutexGuard<'_, Shelves>> {
+        if process::is_forked() { self.shelves.try_lock() } else { Some(self.shelves.lock()) }
     }
 
     pub(super) fn take(&'static self, bytes: usize) -> Result<Block> {
@@ -96,8 +124,9 @@ impl Pool {
         let class = class_of(isize::try_from(bytes).map_err(|_| exhausted())? as usize);
         let size = class_size(class);
         let (mut address, mut excess) = (None, false);
-        if let Some(mut shelves) = self.shelves(size).map(Mutex::lock) {
-            address = shelves.idle.get_mut(class).and_then(Vec::pop);
+        if let Some(mut shelves) = self.shelves(size) {
+            address = shelves.idle.get_mut(class).and_then(Vec::pop).map(|(address, _)| address);
+            shelves.last_taken = shelves.sweeps;
             shelves.bytes -= address.map_or(0, |_| size);
             excess = shelves.bytes > KEEP.max(self.live());
         }
@@ -105,7 +134,7 @@ impl Pool {
             address = self.source.allocate(size);
         }
         let address = address.or_else(|| {
-            self.trim();
+            self.trim(0);
             self.source.allocate(size)
         });
         let address = address.ok_or_else(exhausted)?;
@@ -119,18 +148,45 @@ impl Pool {
         Ok(Block { pool: self, address, class })
     }
 
-    /// Returns every idle block to the source.
-    fn trim(&self) {
-        let mut shelves = self.shelves.lock();
-        let idle = std::mem::take(&mut shelves.idle);
-        shelves.bytes = 0;
-        drop(shelves);
-        for (class, addresses) in idle.into_iter().enumerate() {
-            for address in addresses {
-                // SAFETY: an idle block came from this source with this size, and has no user.
-                unsafe { self.source.free(address, class_size(class)) };
-            }
+    /// Returns to the source the blocks that have been idle for `age` sweeps or more.
+    fn trim(&self, age: u64) {
+        let Some(mut shelves) = self.lock() else { return };
+        let (now, mut old) = (shelves.sweeps, Vec::new());
+        for (class, shelf) in shelves.idle.iter_mut().enumerate() {
+            let count = shelf.partition_point(|&(_, freed)| now - freed >= age);
+            old.extend(shelf.drain(..count).map(|(address, _)| (address, class_size(class))));
         }
+        shelves.bytes -= old.iter().map(|(_, size)| size).sum::<usize>();
+        drop(shelves);
+        for (address, size) in old {
+            // SAFETY: an idle block came from this source with this size, and has no user.
+            unsafe { self.source.free(address, size) };
+        }
+    }
+
+    /// Gives back old blocks, and says whether enough are left to go on.
+    fn sweep(&self) -> bool {
+        let mut shelves = self.shelves.lock();
+        shelves.sweeps += 1;
+        let is_idle = shelves.sweeps - shelves.last_taken >= IDLE_SWEEPS;
+        drop(shelves);
+        self.trim(if is_idle { IDLE_SWEEPS } else { BUSY_SWEEPS });
+        let mut shelves = self.shelves.lock();
+        shelves.has_sweeper = shelves.bytes >= UNSWEPT;
+        shelves.has_sweeper
+    }
+
+    #[cold]
+    fn start_sweeper(&'static self) {
+        // If no thread can start, the pool only keeps its allowance.
+        let _ = process::spawn("sweep", || {
+            loop {
+                std::thread::sleep(Duration::from_secs(1));
+                if !self.sweep() {
+                    return self.source.flush();
+                }
+            }
+        });
     }
 }
 
@@ -148,14 +204,20 @@ impl Drop for Block {
             LIVE_ON_GPUS.fetch_sub(size, Relaxed);
         }
         // Twice the allowance, so that `take` is the one to clear out sizes that fell out of use.
-        if let Some(mut shelves) = pool.shelves(size).map(Mutex::lock)
+        if let Some(mut shelves) = pool.shelves(size)
             && shelves.bytes + size <= 2 * KEEP.max(live)
         {
             if shelves.idle.len() <= self.class {
                 shelves.idle.resize_with(self.class + 1, Vec::new);
             }
-            shelves.idle[self.class].push(self.address);
+            let entry = (self.address, shelves.sweeps);
+            shelves.idle[self.class].push(entry);
             shelves.bytes += size;
+            if shelves.bytes >= UNSWEPT && !shelves.has_sweeper && pool.device == Device::Cpu {
+                shelves.has_sweeper = true;
+                drop(shelves);
+                pool.start_sweeper();
+            }
             return;
         }
         // SAFETY: the block came from this source with this size, and its owner is gone.
@@ -189,6 +251,20 @@ mod tests {
         assert_eq!(second.address(), address);
         drop(second);
         assert!(matches!(POOL.take(1 << 50), Err(Error::OutOfMemory(..))));
+        assert_eq!(POOL.stats().pooled, 0);
+    }
+
+    #[test]
+    fn sweeps_give_back_what_is_not_reused() {
+        static POOL: Pool = Pool::new(&Host, Device::Cpu);
+        drop(POOL.take(1 << 20));
+        for _ in 0..BUSY_SWEEPS {
+            drop(POOL.take(1024));
+            assert_eq!(POOL.stats().pooled, (1 << 20) + 1024);
+            POOL.sweep();
+        }
+        assert_eq!(POOL.stats().pooled, 1024);
+        POOL.sweep();
         assert_eq!(POOL.stats().pooled, 0);
     }
 }

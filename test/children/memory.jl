@@ -40,6 +40,7 @@ end
 
 include("../support/callback.jl")
 include("../support/errors.jl")
+include("../support/threads.jl")
 
 const small, large = NDArray(zeros(Float32, 16)), NDArray(zeros(Float32, 2^20))
 
@@ -70,10 +71,19 @@ const small, large = NDArray(zeros(Float32, 16)), NDArray(zeros(Float32, 2^20))
     @test grown < 400 << 20
     @test holdings() == before
 
-    # A thread that slept all along was never scheduled.
-    engine = filter(readdir("/proc/self/task"; join = true)) do thread
-        startswith(read("$thread/comm", String), "nativeops")
+    # Small blocks come from the allocator, and large ones straight from the system.
+    for length in (2^13, 2^20)
+        start = status("VmRSS")
+        arrays = [NativeOps.ones(length) for _ in 1:(160 << 20) ÷ length]
+        synchronize()
+        foreach(free!, arrays)
+        is_back() = memory_stats().pooled < 4 << 20 && status("VmRSS") < start + (64 << 20)
+        @test timedwait(is_back, 120) === :ok
     end
+
+    # A thread that slept all along was never scheduled. The pool's sweeper ends instead.
+    @test timedwait(() -> isempty(threads_named("nativeops-sweep")), 120) === :ok
+    engine = threads_named("nativeops")
     activity() = [read("$thread/schedstat", String) for thread in engine]
     is_idle() = (start = activity(); sleep(0.3); activity() == start)
     @test !isempty(engine) && any(_ -> is_idle(), 1:20)

@@ -19,8 +19,8 @@ use std::sync::{Arc, OnceLock};
 use crossbeam_channel::{Sender, unbounded};
 use parking_lot::Mutex;
 
-use crate::base::{DType, Device, Error, Phase, Result, Spec};
-use crate::engine::{Access, Claims, Completion, Engine, Job};
+use crate::base::{DType, Device, Error, Phase, Result, Spec, process};
+use crate::engine::{Access, Claims, Completion, Job};
 use crate::ndarray::NDArray;
 use crate::operator::Context;
 pub(crate) use exchange::Collective;
@@ -53,7 +53,7 @@ impl World {
             }
             Err(error) => drop(joined.send(Err(error))),
         };
-        let thread = std::thread::Builder::new().name("nativeops-mpi".into()).spawn(communicate);
+        let thread = process::spawn("mpi", communicate);
         thread.map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))?;
         let (rank, size) = result.recv().map_err(|_| Error::runtime("MPI did not start"))??;
         Ok(WORLD.get_or_init(|| World { rank, size, requests: Mutex::new(requests) }))
@@ -71,6 +71,14 @@ impl World {
             return Err(Error::argument(
                 "a KVStore(:mpi) cannot be used in a callback, since callbacks run in a different \
                  order on each rank",
+            ));
+        }
+        if process::is_forked() {
+            return Err(Error::argument("a KVStore(:mpi) cannot be used in a forked process"));
+        }
+        if arrays.iter().any(|(_, array)| cx.tracks(array)) {
+            return Err(Error::argument(
+                "a gradient cannot follow an array to other ranks; pass stop_gradient(x)",
             ));
         }
         let cx = cx.unrecorded();
@@ -110,7 +118,7 @@ impl World {
             claims.add(target.var(), Access::Write);
             let (arrivals, bytes) = (arrivals.clone(), target.buffer().bytes());
             let job = Arc::new(Arrival { collective, index, bytes, arrivals });
-            Engine::global()?.push(&cx.scope, claims, job)?;
+            cx.push(claims, job)?;
         }
         (requests.send(Request { collective, transfers, ready }))
             .map_err(|_| Error::runtime("the thread that uses MPI has ended"))
