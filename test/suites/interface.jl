@@ -1,20 +1,7 @@
 # What is public is what docs/interface.md promises.
 
+include("../support/interface.jl")
 include("../support/manual.jl")
-
-"The names in the last column of the table under this heading."
-function promised(heading::String)
-    section = match(
-        Regex("^#+ $heading\\n(.*?)(?=^#|\\z)", "ms"),
-        page("docs/interface.md").text,
-    )
-    cells = [row[1] for row in eachmatch(r"\|([^|\n]*)\|$"m, section[1])]
-    return sort!([
-        Symbol(name[1])
-        for cell in cells
-        for name in eachmatch(r"`(.*?)`", cell)
-    ])
-end
 
 const EXPORTED, QUALIFIED = promised("Exported"), promised("Not exported")
 
@@ -54,7 +41,7 @@ end
 
 @testset "Rust's names" begin
     root = page("src/lib.rs").text
-    items = [line[1] for line in eachmatch(r"^pub (?:use .*::|\w+ )(.*)"m, root)]
+    items = [line[1] for line in eachmatch(r"^pub (?:use .*::|\w+ )([^;]*)"m, root)]
     public = [Symbol(name.match) for item in items for name in eachmatch(r"\w+", item)]
     @test sort!(public) == promised("Rust")
 end
