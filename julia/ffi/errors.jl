@@ -4,6 +4,8 @@
 struct Thrown
     exception::Any
     backtrace::Vector{Any}
+    # What to tell the operator's author, if the exception comes of how the method is written.
+    advice::Union{Nothing, String}
 end
 
 """
@@ -30,6 +32,7 @@ struct OperatorError <: Exception
     phase::Symbol
     cause::Any
     backtrace::Vector{Any}
+    advice::Union{Nothing, String}
     failure::Handle
 end
 
@@ -39,15 +42,22 @@ function exception(reply::Vector{Any})
     kind = reply[1]::String
     kind == "operator" || return thrown(reply).exception
     (op, phase), cause = reply[2]::Vector{Any}, thrown(reply[3]::Vector{Any})
-    return OperatorError(op, Symbol(phase), cause.exception, cause.backtrace, reply[4])
+    return OperatorError(
+        op,
+        Symbol(phase),
+        cause.exception,
+        cause.backtrace,
+        cause.advice,
+        reply[4],
+    )
 end
 
 function thrown(reply::Vector{Any})
     kind = reply[1]::String
-    if kind == "thrown"
-        found = rooted(reply[2]::Int)::Thrown
+    if kind == "thrown" || kind == "no backward"
+        found = rooted(reply[2]::Int)
         release(reply[3]::Handle)
-        return found
+        return found isa Thrown ? found : Thrown(missing_backward(found), Any[], nothing)
     end
     cause = if kind == "shape"
         DimensionMismatch(reply[2]::String)
@@ -65,7 +75,7 @@ function thrown(reply::Vector{Any})
     else
         ErrorException(reply[2]::String)
     end
-    return Thrown(cause, Any[])
+    return Thrown(cause, Any[], nothing)
 end
 
 # A failure that arrives from another process has lost its Rust half.
@@ -73,9 +83,12 @@ is_local(e::OperatorError) = e.failure.pointer != C_NULL
 
 function Base.showerror(io::IO, e::OperatorError)
     print(io, "OperatorError: ", e.op, " failed in ", e.phase)
+    origin = is_local(e) ? (@native origin(e.failure)::Union{Nothing, Vector{Any}}) : Any[]
     if is_local(e)
         show_chain(io, @native failure_chain(e.failure)::Vector{Any})
+        foreach(line -> print(io, "\n  queued by ", line), something(origin, ()))
     end
+    e.advice === nothing || print(io, "\nhint: ", e.advice)
     print(io, "\ncaused by: ")
     showerror(io, e.cause)
     if is_local(e) && !isempty(e.backtrace)
@@ -83,14 +96,52 @@ function Base.showerror(io::IO, e::OperatorError)
             Vector{Union{Ptr{Nothing}, Base.InterpreterIP}},
             e.backtrace,
         ))
-        ours = findfirst(
-            frame -> endswith(string(frame.file), "julia/operators/callbacks.jl"),
-            frames,
-        )
-        Base.show_backtrace(io, frames[1:(something(ours, length(frames) + 1) - 1)])
+        Base.show_backtrace(io, within_callback(frames))
         println(io)
     end
+    if origin === nothing
+        print(
+            io,
+            "\nTo see the line that queued this call, run with NATIVEOPS_ENGINE=naive.",
+        )
+    end
     return nothing
+end
+
+# `frames` without those of the runner that called the callback, if they are a callback's.
+function within_callback(frames::Vector{Base.StackTraces.StackFrame})
+    ours = findfirst(
+        frame -> endswith(string(frame.file), "julia/operators/callbacks.jl"),
+        frames,
+    )
+    return frames[1:(something(ours, length(frames) + 1) - 1)]
+end
+
+# The innermost lines of the user's program that lead to the present call.
+function calling_lines()
+    package = dirname(dirname(@__DIR__))
+    base = joinpath(Sys.BINDIR, Base.DATAROOTDIR, "julia", "base")
+    function is_users(frame)
+        file = string(frame.file)
+        any(folder -> startswith(file, joinpath(package, folder, "")), ("julia", "ext")) &&
+            return false
+        return isabspath(file) ?
+            !occursin("/julia/stdlib/", file) :
+            !isfile(joinpath(base, file))
+    end
+    frames = within_callback(stacktrace())
+    top = findfirst(frame -> frame.func === Symbol("top-level scope"), frames)
+    if top !== nothing
+        # Julia's interpreter lists the macros of a top-level statement after it, outermost first.
+        beyond = findnext(
+            frame -> frame.func !== Symbol("macro expansion"),
+            frames,
+            top + 1,
+        )
+        frames = reverse!(frames[1:(something(beyond, length(frames) + 1) - 1)], top)
+    end
+    frames = first(filter(is_users, frames), 3)
+    return String["$(frame.func) at $(frame.file):$(frame.line)" for frame in frames]
 end
 
 # Prints the operators around a failure, with a recursion on one line.

@@ -49,13 +49,19 @@ Base.propertynames(::CallContext) = (:is_train, :rng, :device, :needs_grad, :sav
     return ctx.generator::Random.Xoshiro
 end
 
-function CallContext(request::Handle, ::Val{N}, aux::Tuple) where {N}
-    head, words = request_head(request), request_words(request)
-    needs_grad = GC.@preserve request ntuple(
-        i -> unsafe_load(words, HEAD_WORDS + i) != 0,
-        Val(N),
-    )
-    saved = head.saved == 0 ? nothing : rooted(head.saved)
+@inline function needs_grad(request::Handle, ::Val{N}) where {N}
+    words = request_words(request)
+    return GC.@preserve request ntuple(i -> unsafe_load(words, HEAD_WORDS + i) != 0, Val(N))
+end
+
+@inline function left_by_forward(request::Handle)
+    id = request_head(request).saved
+    return id == 0 ? nothing : rooted(id)
+end
+
+function CallContext(request::Handle, needs_grad::Tuple, aux::Tuple)
+    head, left = request_head(request), left_by_forward(request)
+    saved = left isa SavedWithFields ? left.saved : left
     device = Device(head.device)
     return CallContext(
         head.is_train != 0,
@@ -140,16 +146,29 @@ end
     data::Tuple,
     results,
 ) where {F}
-    inputs = data[f === forward ? 1 : 2]
-    Context = CallContext{NTuple{length(inputs), Bool}, typeof(aux)}
-    if takes(f, Tuple{typeof(op), Context, map(typeof, data)...})
-        ctx = CallContext(request, Val(length(inputs)), aux)
+    needed = needs_grad(request, Val(length(data[f === forward ? 1 : 2])))
+    wanted = f === forward ? bits(map(Returns(true), results)) : bits(needed)
+    changed = f === backward && ismutable(op) ?
+        changed_fields(op, left_by_forward(request)) :
+        UInt64(0)
+    plain = Tuple{typeof(op), map(typeof, data)...}
+    with_context = Tuple{
+        typeof(op),
+        CallContext{typeof(needed), typeof(aux)},
+        map(typeof, data)...,
+    }
+    if takes(f, with_context)
+        ctx = CallContext(request, needed, aux)
         returned = f(op, ctx, data...)
-        returned === ctx.saved || check_written(op, f, returned, results, aux)
-        return any(ctx.needs_grad) ? ctx.saved : nothing
+        review, saved = review_results(f, op, with_context, wanted), ctx.saved
+    else
+        returned = f(op, data...)
+        review, saved = review_results(f, op, plain, wanted), nothing
     end
-    check_written(op, f, f(op, data...), results, aux)
-    return nothing
+    returned === saved || check_returned(op, f, returned, results, aux)
+    changed == 0 || review_fields(review, op, changed)
+    f === forward && any(needed) || return nothing
+    return ismutable(op) ? SavedWithFields(saved, field_ids(op)) : saved
 end
 
 function run_forward(
@@ -182,33 +201,12 @@ function run_backward(
     return nothing
 end
 
-# Warns of a callback that computed its result and returned it instead of writing it.
-@inline function check_written(op, f::Function, returned, results::Tuple, aux::Tuple)
-    if returned isa Union{AbstractArray, Tuple} && !(returned isa View{<:Any, <:Any, true})
-        any(result -> result === returned, results) ||
-            warn_if_unwritten(op, f, returned, results, aux)
-    end
-    return nothing
-end
-
-const WARNED = Base.IdSet{Any}()
-
-@noinline function warn_if_unwritten(op, f, returned, results, aux)
-    @nospecialize
-    is_unwritten(x) = x === nothing ||
-        (x isa NDArray ? (@native version(x)::Int) == 1 : iszero(x))
-    is_state(x) = any(state -> state === x || (x isa SubArray && parent(x) === state), aux)
-    is_new(x) = (x isa NDArray || (x isa AbstractArray{<:Number} && !iszero(x))) &&
-        !is_state(x)
-    any(is_new, returned isa Tuple ? returned : (returned,)) || return nothing
-    any(!isnothing, results) && all(is_unwritten, results) || return nothing
-    key = (typeof(op), f)
-    with_roots(() -> key in WARNED || (push!(WARNED, key); false)) && return nothing
-    target = f === forward ? "out_data" : "in_grad"
-    @warn "$f of $(opname(op)) returned an array and left $target zero. The returned value is " *
-        "ignored: write the result, as in $target[1] .= value."
-    return nothing
-end
+# The error for the gradient of a call whose operator has no fitting `backward`.
+missing_backward(callback::Callback) = missing_method(
+    backward,
+    callback.op,
+    callback.signature,
+)
 
 function serve(request::Handle)
     callback = rooted(request_head(request).callback)::Callback
@@ -236,7 +234,7 @@ function respond(callback::Callback, request::Handle)
         result
     catch e
         empty!(open)
-        return fail(request, e, catch_backtrace())
+        return fail(request, e, catch_backtrace(), callback)
     end
     pop!(open)
     saved === nothing && return @native finish(nothing, nothing, request)::Nothing
@@ -254,14 +252,27 @@ function passed_failure(@nospecialize(e))
     return e isa OperatorError && is_local(e) ? e : nothing
 end
 
-@noinline function fail(request::Handle, @nospecialize(e), backtrace::Vector)
+@noinline function fail(
+    request::Handle,
+    @nospecialize(e),
+    backtrace::Vector,
+    callback::Union{Nothing, Callback} = nothing,
+)
     inner = passed_failure(e)
     if inner !== nothing
         @native finish_with(inner.failure, request)::Nothing
     else
         e isa InterruptException && on_main_thread() && forward_interrupt()
         text = text_for_other_ranks(e)
-        @native finish((root(Thrown(e, backtrace)), text), nothing, request)::Nothing
+        f = request_head(request).is_backward == 0 ? forward : backward
+        advice = callback === nothing ?
+            nothing :
+            invokelatest(failure_advice, f, callback.op, callback.signature, e)
+        @native finish(
+            (root(Thrown(e, backtrace, advice)), text),
+            nothing,
+            request,
+        )::Nothing
     end
     return nothing
 end

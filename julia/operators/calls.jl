@@ -86,7 +86,7 @@ end
     # The callback will see methods that are newer than the caller.
     has(f) = implements(f, op, signature) ||
         invokelatest(implements, f, op, signature)::Bool
-    has(forward) || missing_forward(op, signature)
+    has(forward) || throw(missing_method(forward, op, signature))
     has_backward = current_context() === nothing ?
         implements(backward, op, signature) :
         has(backward)
@@ -101,20 +101,11 @@ end
 # Earlier calls of a mutable operator may have been queued before its callbacks made an array that is
 # now in a field. A claim on it would get ahead of them, so they must finish first.
 @inline function arrays_to_claim(op::NativeOp, address::Union{Nothing, UInt})
-    held = held_arrays(op)
+    held = reachable_arrays(op)
     (held === nothing || address === nothing) && return held
     (@native holds_own(held, owner_id(op))::Bool) || return held
     await_calls(address)
-    return held_arrays(op)
-end
-
-@noinline function missing_forward(op::NativeOp, signature::Signature)
-    name = opname(op)
-    inputs = method_types(typeof(op), signature, Val(false))[2].parameters[2]
-    throw(ArgumentError(
-        "$name has no forward for inputs $inputs; define NativeOps.forward(op::$name, " *
-            "in_data, out_data), with the NativeOps. prefix and untyped tuples",
-    ))
+    return reachable_arrays(op)
 end
 
 # For a graph: `op` as a Rust operator, given the specs from `infer_specs`. It can be called any number

@@ -37,14 +37,18 @@ end
 
 @generated may_hold_arrays(::Type{T}) where {T} = could_hold(T)
 
-# The arrays in the fields of `op`, or `nothing` if there are none. Most types say so at compile time.
-@inline held_arrays(op) = may_hold_arrays(typeof(op)) ? search_arrays(op) : nothing
+# The arrays in the fields of `x`, or `nothing` if there are none. Most types say so at compile time.
+@inline held_arrays(x) = may_hold_arrays(typeof(x)) ? search_arrays(x, false) : nothing
 
-function search_arrays(@nospecialize(start))
+# Like `held_arrays`, but may leave out those that the callbacks of `op` cannot get at.
+@inline reachable_arrays(op) = may_hold_arrays(typeof(op)) ?
+    search_arrays(op, true) :
+    nothing
+
+function search_arrays(@nospecialize(start), skips_logs::Bool)
     found, stack, seen = Any[], Any[start], Base.IdSet{Any}()
     while !isempty(stack)
         x = pop!(stack)
-        may_hold_arrays(typeof(x))::Bool || continue
         if ismutable(x)
             x in seen && continue
             push!(seen, x)
@@ -52,12 +56,33 @@ function search_arrays(@nospecialize(start))
         if x isa AnyNDArray
             push!(found, x)
         elseif x isa Array || is_memory(typeof(x))
-            append!(stack, (x[i] for i in eachindex(x) if isassigned(x, i)))
+            push_elements!(stack, x)
         else
             for index in 1:nfields(x)
-                isdefined(x, index) && push!(stack, getfield(x, index))
+                isdefined(x, index) || continue
+                value = getfield(x, index)
+                may_hold_arrays(typeof(value))::Bool || continue
+                may_skip = skips_logs && is_long(value) && (x === start || is_closure(x))
+                (may_skip && is_log(x, index)) || push!(stack, value)
             end
         end
     end
     return isempty(found) ? nothing : found
+end
+
+# Asking about a type costs far more than comparing two, so the first few plain ones are remembered.
+function push_elements!(stack::Vector{Any}, elements::AbstractArray)
+    plain = UInt[]
+    for index in eachindex(elements)
+        isassigned(elements, index) || continue
+        x = elements[index]
+        address = object_word(typeof(x)).bits
+        address in plain && continue
+        if may_hold_arrays(typeof(x))::Bool
+            push!(stack, x)
+        elseif length(plain) < 16
+            push!(plain, address)
+        end
+    end
+    return nothing
 end

@@ -9,7 +9,7 @@ end
 # Called when Rust reports a long queue, much new memory, a warning, or naive mode.
 @noinline function keep_pace()
     log_staging()
-    await_ticket(() -> @native start_pace()::Union{Nothing, Handle})
+    await_pace()
     if (@native needs_collection()::Bool) && collect_garbage(false)
         # Pacing counts only the results of queued calls, so their inputs may be what survived.
         in_callback() || await_queue()

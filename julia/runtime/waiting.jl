@@ -64,6 +64,18 @@ end
 
 await_ticket(start::S) where {S} = with_ticket(Returns(nothing), start)
 
+# Waits for room in the queue, or in naive mode for the call that was just queued. If that fails, the
+# caller is still at the line that made it, and the failure learns which line that is.
+function await_pace()
+    tasks = @native take_latest_tasks()::Union{Nothing, Vector{Any}}
+    await_ticket(() -> @native start_pace()::Union{Nothing, Handle})
+    tasks === nothing && return nothing
+    for failure in @native failures_of(tasks[1]::Int, tasks[2]::Int)::Vector{Any}
+        @native set_origin(failure::Handle, calling_lines())::Nothing
+    end
+    return nothing
+end
+
 await_queue() = await_ticket(() -> @native start_barrier()::Handle)
 
 start_device_wait() = @native start_device_wait()::Union{Nothing, Handle}

@@ -1,7 +1,7 @@
 use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use super::Device;
 
@@ -123,6 +123,10 @@ pub struct Failure {
     pub within: Vec<(String, Phase)>,
     /// Orders failures by the time they happened.
     pub(crate) id: u64,
+    /// The number of the task that it began in, if it began in one.
+    pub(crate) task: Option<u64>,
+    /// The lines of the program that queued that task, innermost first, if its caller told them.
+    pub(crate) origin: OnceLock<Vec<String>>,
     seen: AtomicBool,
 }
 
@@ -135,7 +139,16 @@ impl Failure {
     ) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        Failure { op, phase, cause, within, id, seen: AtomicBool::new(false) }
+        Failure {
+            op,
+            phase,
+            cause,
+            within,
+            id,
+            task: None,
+            origin: OnceLock::new(),
+            seen: AtomicBool::new(false),
+        }
     }
 
     /// Whether a read or a `synchronize` has reported it.

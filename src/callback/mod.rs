@@ -15,7 +15,7 @@ mod root;
 
 #[cfg(feature = "julia")]
 pub(crate) use {
-    operator::{CallOrder, CallbackOp, INBOX, Message},
+    operator::{CallOrder, CallbackOp, INBOX, Message, NoBackward},
     request::Request,
     root::{Root, Thrown},
 };

@@ -1,6 +1,7 @@
 //! The operator whose forward and backward are callbacks in Julia.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
@@ -11,7 +12,7 @@ use crate::base::{Error, Phase, Result, Spec};
 use crate::engine::{Scope, Var};
 use crate::ndarray::NDArray;
 use crate::operator::{
-    Call, Captures, Forward, Gradient, Names, Operator, Signature, Specs, Traits,
+    Call, Captures, Forward, Gradient, Names, Op, Operator, Signature, Specs, Traits,
 };
 
 pub(crate) enum Message {
@@ -71,6 +72,28 @@ pub(crate) struct CallbackOp {
     pub(crate) captures: Option<Box<Captures>>,
 }
 
+/// The error for the gradient of an operator that has no fitting `backward`. Julia words it, since
+/// only Julia can see which methods were written.
+pub(crate) struct NoBackward {
+    /// The id of the operator's root, which `op` keeps.
+    pub(crate) root: u64,
+    op: Op,
+}
+
+impl fmt::Display for NoBackward {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} has no backward", self.op.name())
+    }
+}
+
+impl fmt::Debug for NoBackward {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for NoBackward {}
+
 impl Operator for CallbackOp {
     fn name(&self) -> &str {
         self.name
@@ -107,10 +130,8 @@ impl Operator for CallbackOp {
 
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
         if !self.has_backward {
-            return Err(Error::argument(
-                "it has no backward; define NativeOps.backward(op, out_grad, in_data, out_data, \
-                 in_grad), or NativeOps.differentiable(op) = false if its outputs are constants",
-            ));
+            let missing = NoBackward { root: self.root.id(), op: step.record.op.clone() };
+            return Err(Error::Foreign(Arc::new(missing)));
         }
         step.queue_backward_for(|index| step.input_spec(index).dtype.is_float())
     }

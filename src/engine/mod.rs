@@ -27,6 +27,7 @@ mod fork;
 mod line;
 #[cfg(all(test, nativeops_loom))]
 mod models;
+mod origin;
 mod pending;
 mod scope;
 mod state;

@@ -55,6 +55,8 @@ pub(super) struct Ledger {
     pub(super) tasks: usize,
     bytes: usize,
     pub(super) watches: Vec<Watch>,
+    /// Tasks numbered below this have been matched with their callers (see `origin.rs`).
+    pub(super) taken: u64,
 }
 
 pub(super) enum Outcome {
@@ -134,12 +136,15 @@ impl State {
 
     /// The failure of `task` for `error`, which may be one from further in.
     pub(super) fn failure(&mut self, task: usize, error: Error) -> Arc<Failure> {
-        let Task { job, scope, .. } = &self.tasks[task];
+        let Task { job, scope, number, .. } = &self.tasks[task];
         let failure = match error {
             Error::Operator(failure) => failure,
             cause => {
                 let within = scope.ancestors().map(|frame| (frame.name.clone(), frame.phase));
-                Arc::new(Failure::new(job.name().to_owned(), job.phase(), cause, within.collect()))
+                let mut failure =
+                    Failure::new(job.name().to_owned(), job.phase(), cause, within.collect());
+                failure.task = Some(*number);
+                Arc::new(failure)
             }
         };
         failure.set_seen(false);

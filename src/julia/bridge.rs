@@ -9,7 +9,7 @@ use crossbeam_channel::{RecvTimeoutError, Sender};
 use super::arguments::Taken;
 use super::handle::Handle;
 use super::{Reply, ToJulia, export};
-use crate::base::{Error, Shape};
+use crate::base::{Error, Failure, Shape};
 use crate::callback::{INBOX, Message, Request, Root, Thrown};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
@@ -80,9 +80,29 @@ export! {
     }
 
     /// Ends a callback that let an inner operator's failure through.
-    fn nativeops_finish_with(failure: Arc<crate::base::Failure>, request: Taken) {
+    fn nativeops_finish_with(failure: Arc<Failure>, request: Taken) {
         request.finish(Err(Error::Operator(failure)), None);
         Ok(())
+    }
+
+    /// In naive mode, the range of the tasks that the caller has just queued.
+    fn nativeops_take_latest_tasks(cx) -> Option<(u64, u64)> {
+        Ok(Engine::global()?.take_latest_tasks(&cx.scope).map(|tasks| (tasks.start, tasks.end)))
+    }
+
+    fn nativeops_failures_of(cx, start: u64, end: u64) -> Vec<Arc<Failure>> {
+        Ok(Engine::global()?.failures_of(&cx.scope, start..end))
+    }
+
+    fn nativeops_set_origin(failure: Arc<Failure>, lines: Vec<String>) {
+        failure.origin.get_or_init(|| lines);
+        Ok(())
+    }
+
+    /// The lines that queued a failed call, or nothing if only naive mode could tell them.
+    fn nativeops_origin(failure: Arc<Failure>) -> Option<Vec<String>> {
+        let is_naive = Engine::global()?.is_naive();
+        Ok(failure.origin.get().cloned().or_else(|| is_naive.then(Vec::new)))
     }
 
     fn nativeops_finished_tasks() -> u64 {

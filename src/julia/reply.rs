@@ -15,7 +15,7 @@ use super::arguments::tag;
 use super::handle::{Content, Handle};
 use super::keeper::leak;
 use crate::base::{DType, Device, Error, Phase, Result, Shape, Spec, Storage};
-use crate::callback::Thrown;
+use crate::callback::{NoBackward, Thrown};
 use crate::ndarray::NDArray;
 use crate::operator::Op;
 
@@ -119,11 +119,14 @@ impl ToJulia for Error {
             Error::Divide => vec!["divide"].to_julia(),
             Error::Busy => ("busy", self.to_string()).to_julia(),
             Error::OutOfMemory(..) => vec!["memory"].to_julia(),
-            // The handle keeps the exception rooted until Julia has looked it up.
+            // The handle keeps the exception or the operator rooted until Julia has looked it up.
             Error::Foreign(cause) => {
-                match cause.downcast_ref().map(|thrown: &Thrown| thrown.root.id()) {
-                    Some(id) => ("thrown", id, Arc::new(cause)).to_julia(),
-                    None => ("runtime", cause.to_string()).to_julia(),
+                if let Some(thrown) = cause.downcast_ref::<Thrown>() {
+                    ("thrown", thrown.root.id(), Arc::new(cause)).to_julia()
+                } else if let Some(missing) = cause.downcast_ref::<NoBackward>() {
+                    ("no backward", missing.root, Arc::new(cause)).to_julia()
+                } else {
+                    ("runtime", cause.to_string()).to_julia()
                 }
             }
             Error::Operator(f) => {

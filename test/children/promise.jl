@@ -111,6 +111,22 @@ const OUTSIDE = NDArray([1.0, 2.0])
         @test synchronize() === nothing
     end
 
+    @testset "naive mode names the line that queued a failed call" begin
+        inner = Callback((_, x, _) -> wait(thrower(Oops())(x)))
+        nested = (inner(x), @__LINE__() - 1)
+        thrown = (thrower(Oops())(x), @__LINE__)
+        builtin = (sqrt.(-x) .+ 1, @__LINE__)
+        for (y, line) in (nested, thrown, builtin)
+            lines = split(sprint(showerror, failure(y)), '\n')
+            queued = filter(startswith("  queued by "), lines)
+            if NAIVE
+                @test endswith(first(queued), "promise.jl:$line")
+            else
+                @test isempty(queued) && occursin("NATIVEOPS_ENGINE=naive", last(lines))
+            end
+        end
+    end
+
     @testset "a built-in fails inside a callback" begin
         bad() = sqrt.(NDArray([-1.0, 1.0]))
         for body in (
