@@ -77,18 +77,28 @@ function broadcast_node(@nospecialize(f), args::Vector{Any})
         y isa Real && return scalar_node(right, f, x, y)
         x isa Real && return scalar_node(left, f, y, x)
     elseif f === clamp && length(args) == 3 && args[2] isa Real && args[3] isa Real
-        return builtin_node("clip", x; a_min = Float64(args[2]), a_max = Float64(args[3]))
+        # `clip` would cut its bounds to suit integers. A product with 1.0 makes floats of those.
+        x = args[2] isa Integer && args[3] isa Integer ? x : x * 1.0
+        return builtin_node(
+            "clip",
+            x;
+            a_min = attribute_number(args[2]),
+            a_max = attribute_number(args[3]),
+        )
     end
     graphs = filter(arg -> arg isa Graph, args)
     return Elementwise(f, Tuple(arg isa Graph ? Hole() : arg for arg in args))(graphs...)
 end
+
+# A `Float64` would round the larger values of an `Int64`.
+attribute_number(number::Real) = number isa Int64 ? number : Float64(number)
 
 function scalar_node(name::String, @nospecialize(f), x::Graph, number::Real)
     # Unless told otherwise, MXNet gives integer arrays an integer result.
     return builtin_node(
         name,
         x;
-        scalar = Float64(number),
+        scalar = attribute_number(number),
         is_int = number isa Integer && f !== /,
     )
 end

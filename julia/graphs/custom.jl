@@ -8,7 +8,8 @@ const CUSTOM_LOCK = ReentrantLock()
     register_op(name, T)
 
 Makes the `NativeOp` type `T` the operator of `Custom` nodes whose `op_type` is `name`, for
-loading and saving graphs. A package calls it in its `__init__`.
+loading and saving graphs. A package calls it in its `__init__`, since its top level runs only while it
+precompiles.
 
 A node's attributes are the fields of `T` by name, converted to their types: numbers, `Bool`,
 strings, symbols, enums, `nothing`, and tuples or vectors of these. With `@kwdef`, an
@@ -31,39 +32,51 @@ end
 
 custom_types() = @lock CUSTOM_LOCK copy(CUSTOM_TYPES)
 
-# The operator of type `T` that has these attributes. Errors start with `place`.
-function from_attributes(@nospecialize(T::Type), attrs::Dict{String, String}, place::String)
-    refuse(problem) = throw(ArgumentError("$place: $problem"))
+# Why no operator can be made from some attributes.
+struct Refusal
+    reason::String
+end
+
+# The operator of type `T` that has these attributes, or a `Refusal` that lists their faults.
+function from_attributes(@nospecialize(T::Type), attrs::Dict{String, String})
     fields = fieldnames(T)
-    given = Dict{Symbol, Any}()
+    given, faults = Dict{Symbol, Any}(), String[]
     types = read_field_types(get(attrs, FIELD_TYPES, "[]"))
-    types === nothing && refuse("the field types $(repr(attrs[FIELD_TYPES])) are damaged")
-    for (key, text) in attrs
+    types === nothing &&
+        return Refusal("the field types $(repr(attrs[FIELD_TYPES])) are damaged")
+    for key in sort!(collect(keys(attrs)))
         key in ("op_type", FIELD_TYPES) && continue
-        known = isempty(fields) ? "none" : join(fields, ", ")
-        key in map(String, fields) ||
-            refuse("unknown attribute $(repr(key)); the fields of $T are: $known")
-        field = Symbol(key)
+        if !(key in map(String, fields))
+            known = isempty(fields) ? "none" : join(fields, ", ")
+            push!(faults, "unknown attribute $(repr(key)); the fields of $T are: $known")
+            continue
+        end
+        field, text = Symbol(key), attrs[key]
         # The struct may have changed since the file was saved, and then its declaration wins.
         declared = fieldtype(T, field)
         type = get(types, field, declared)
         given[field] = read_attribute(type <: declared ? type : declared, text)
         given[field] isa Unreadable &&
-            refuse("attribute $key is $(repr(text)), but that field of $T holds $declared")
+            push!(
+                faults,
+                "attribute $key is $(repr(text)), but that field of $T holds $declared",
+            )
     end
     absent = setdiff(fields, keys(given))
     takes_keywords = hasmethod(T, Tuple{}, Tuple(keys(given)))
-    if !takes_keywords && !isempty(absent)
-        refuse(
-            "attribute $(absent[1]) is missing; give that field of $T a default with @kwdef",
+    for field in (takes_keywords ? () : absent)
+        push!(
+            faults,
+            "attribute $field is missing; give that field of $T a default with @kwdef",
         )
     end
+    isempty(faults) || return Refusal(join(faults, "; "))
     try
         return takes_keywords ? T(; given...) : T((given[field] for field in fields)...)
     catch exception
         exception isa InterruptException && rethrow()
         if exception isa UndefKeywordError && exception.var in absent
-            refuse(
+            return Refusal(
                 "attribute $(exception.var) is missing, and that field of $T has no default",
             )
         end
@@ -71,7 +84,7 @@ function from_attributes(@nospecialize(T::Type), attrs::Dict{String, String}, pl
         advice = isconcretetype(T) ?
             "" :
             "; call register_op with its type parameters filled in"
-        refuse("no $T can be made from its attributes: $reason$advice")
+        return Refusal("no $T can be made from its attributes: $reason$advice")
     end
 end
 
@@ -92,7 +105,8 @@ function saved_form(
     types = write_field_types(op, T)
     notes = Dict{String, String}(types === nothing ? () : (FIELD_TYPES => types,))
     if original !== nothing
-        asloaded = from_attributes(T, merge(loaded, notes), place)
+        asloaded = from_attributes(T, merge(loaded, notes))
+        asloaded isa Refusal && throw(ArgumentError("$place: $(asloaded.reason)"))
         filter!(entry -> !same_field(op, asloaded, entry.first), attrs)
         attrs = merge(loaded, attrs)
     end
@@ -125,12 +139,9 @@ function check_reloads(
             occursin(OLD_ANNOTATION, String(field)) &&
             refuse("MXNet reserves the name of its field $field; rename that")
     end
-    again = try
-        from_attributes(T, attrs, place)
-    catch exception
-        exception isa ArgumentError && !isconcretetype(T) || rethrow()
-        rethrow(ArgumentError("$(exception.msg); $advice"))
-    end
+    again = from_attributes(T, attrs)
+    again isa Refusal &&
+        refuse(isconcretetype(T) ? again.reason : "$(again.reason); $advice")
     for field in fieldnames(T)
         same_field(op, again, String(field)) && continue
         has_text(field) || refuse_textless(field)
@@ -149,5 +160,8 @@ end
 
 function unregistered(@nospecialize(op::NativeOp))
     name = nameof(typeof(op))
-    return "a file needs a name for its type, so call register_op(\"$(lowercase(string(name)))\", $name)"
+    advice = "a file needs a name for its type, so call register_op(\"$(lowercase(string(name)))\", $name)"
+    package = Base.moduleroot(parentmodule(typeof(op)))
+    pathof(package) === nothing && return advice
+    return "$advice in $package.__init__; a call at a package's top level runs only while it precompiles"
 end

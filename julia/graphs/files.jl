@@ -4,7 +4,8 @@
     load_graph(path) -> Graph
 
 Read a graph from MXNet's symbol JSON, in any spelling since version 0.8. Its `Custom` nodes need
-[`register_op`](@ref) first, and an extension library's operators need `load_library`.
+[`register_op`](@ref) first, and an extension library's operators need `load_library`. An error
+lists every operator that is missing and every node that is refused.
 
 ```julia
 path = tempname()
@@ -14,15 +15,19 @@ list_arguments(load_graph(path))    # [:x]
 """
 function load_graph(path::AbstractString)
     document, nodes = @native read_graph(path)::Vector{Any}
-    types, customs = Dict(custom_types()), Any[]
+    types, made, refused = Dict(custom_types()), Any[], Any[]
     for (name, pairs) in nodes
         attrs = attribute_table(pairs)
         T = get(types, get(attrs, "op_type", nothing), nothing)
         T === nothing && continue
-        op = from_attributes(T, attrs, "$path: node $name")
-        push!(customs, ((name, attrs), deferred(op, name_lists(op, 1))))
+        op = from_attributes(T, attrs)
+        if op isa Refusal
+            push!(refused, ((name, attrs), op.reason))
+        else
+            push!(made, ((name, attrs), deferred(op, name_lists(op, 1))))
+        end
     end
-    g = Graph(@native build_graph(document, customs)::Handle)
+    g = Graph(@native build_graph(document, made, refused)::Handle)
     release(document)
     return g
 end

@@ -7,7 +7,12 @@ Base.vec(g::Graph) = reshape(g, :)
 Base.dropdims(g::Graph; dims) = builtin_node("squeeze", g; axis = axes_of(dims))
 Base.reverse(g::Graph; dims) = builtin_node("reverse", g; axis = axes_of(dims))
 stop_gradient(g::Graph) = builtin_node("BlockGrad", g)
-onecold(g::Graph) = Int64.(builtin_node("argmax", g; axis = -1)) .+ 1
+# `argmax` would give the position in the type of the scores, which may not hold it.
+onecold(g::Graph) = dropdims(
+    builtin_node("_npi_argmax", g; axis = -1, keepdims = true);
+    dims = 1,
+) .+
+    1
 softmax(g::Graph; dims::Integer = 1) = builtin_node("softmax", g; axis = axis_of(dims))
 logsoftmax(g::Graph; dims::Integer = 1) = builtin_node(
     "log_softmax",

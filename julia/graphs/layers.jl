@@ -36,7 +36,7 @@ function conv(
     )
 end
 
-function answer_for(op::OpenConvolution, given::Vector{Any}, ::Bool)
+function answer_for(op::OpenConvolution, given::Vector{Any}, ::Bool, ::Function)
     given[2] === nothing && return nothing, given, given[1:1]
     return operator_handle(complete(op, given[2][2])), (), ()
 end

@@ -8,8 +8,14 @@ as_spec(reply::Vector{Any}) = (
 )
 
 # Rust's `Answer` for a node of `op`: an operator that can run if `bind`, and else only the specs.
-function answer_for(@nospecialize(op::NativeOp), given::Vector{Any}, bind::Bool)
-    inputs, outputs = infer_specs(op, given)
+# `place(op)` names the node, for an input that does not fit.
+function answer_for(
+    @nospecialize(op::NativeOp),
+    given::Vector{Any},
+    bind::Bool,
+    place::Function,
+)
+    inputs, outputs = infer_specs(op, given, place)
     return bind ?
         (callback_operator(op, inputs, outputs), (), ()) :
         (nothing, inputs, outputs)
@@ -22,15 +28,8 @@ function answer_question(g::Graph, (id, inputs, outputs, node)::Vector{Any}, bin
             (),
             ()
     end
-    try
-        return answer_for(object, given, bind)
-    catch e
-        # The operator's own exceptions reach the caller unchanged.
-        e isa DimensionMismatch && occursin("but infer_shape requires", string(e.msg)) ||
-            rethrow()
-        place = @native graph_place(g.handle, node, given)::String
-        rethrow(DimensionMismatch("$place: $(chopprefix(e.msg, "$(opname(object)): "))"))
-    end
+    place(_) = @native graph_place(g.handle, node, given)::String
+    return answer_for(object, given, bind, place)
 end
 
 function check_variables(g::Graph, names)

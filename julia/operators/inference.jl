@@ -86,14 +86,20 @@ as_dims(shape::Tuple) = map(Int, shape)
 as_dims(shape::AbstractVector) = Tuple(map(Int, shape))
 
 # Checks what inference wants of the inputs from position `offset + 1` on against what is `given`.
-@inline function check_inputs(op::NativeOp, wanted, given::Tuple, offset::Int)
+@inline function check_inputs(op::NativeOp, wanted, given::Tuple, offset::Int, place)
     wanted === given && return nothing
     for (index, want) in enumerate(wanted)
         have = given[offset + index]
         if want !== nothing &&
                 have !== nothing &&
                 (want isa Type ? want : as_dims(want)) != have
-            wrong_input(op, input_names(op, length(given))[offset + index], want, have)
+            wrong_input(
+                op,
+                input_names(op, length(given))[offset + index],
+                want,
+                have,
+                place,
+            )
         end
     end
     return nothing
@@ -104,37 +110,39 @@ end
     name::String,
     @nospecialize(want),
     @nospecialize(have),
+    @nospecialize(place),
 )
     if want isa Type
         advice = "convert it, or change NativeOps.infer_type"
         throw(ArgumentError(
-            "$(opname(op)): $name holds $have, but must hold $want; $advice",
+            "$(place(op)): $name holds $have, but must hold $want; $advice",
         ))
     end
     problem = "$name has size $have, but infer_shape requires $(as_dims(want))"
-    throw(DimensionMismatch("$(opname(op)): $problem"))
+    throw(DimensionMismatch("$(place(op)): $problem"))
 end
 
 # Runs inference for inputs (the arguments, then the states) of these sizes and types, which may be
-# `nothing` in a graph. Gives the three lists of sizes and the three of types.
-@inline function infer_lists(op::NativeOp, shapes::Tuple, types::Tuple)
+# `nothing` in a graph. Gives the three lists of sizes and the three of types. The error for an
+# input that does not fit starts with `place(op)`.
+@inline function infer_lists(op::NativeOp, shapes::Tuple, types::Tuple, place = opname)
     arguments, states, outputs = arity(op, length(shapes))
     leading(list) = states == 0 ? list : list[1:arguments]
     sizes = inferred(infer_shape, op, leading(shapes), states, outputs)
     elements = inferred(infer_type, op, leading(types), states, outputs)
-    check_inputs(op, sizes[1], shapes, 0)
-    check_inputs(op, sizes[3], shapes, arguments)
-    check_inputs(op, elements[1], types, 0)
-    check_inputs(op, elements[3], types, arguments)
+    check_inputs(op, sizes[1], shapes, 0, place)
+    check_inputs(op, sizes[3], shapes, arguments, place)
+    check_inputs(op, elements[1], types, 0, place)
+    check_inputs(op, elements[3], types, arguments, place)
     return sizes, elements
 end
 
 # For a graph: the specs of the inputs, filled in where they can be and else `nothing`, and those of
 # the outputs. `given` has a spec or `nothing` for each input.
-function infer_specs(@nospecialize(op::NativeOp), given::AbstractVector)
+function infer_specs(@nospecialize(op::NativeOp), given::AbstractVector, place = opname)
     part(index) = Tuple(spec === nothing ? nothing : spec[index] for spec in given)
     shapes, types = part(2), part(1)
-    sizes, elements = infer_lists(op, shapes, types)
+    sizes, elements = infer_lists(op, shapes, types, place)
     wanted_sizes, wanted_types = [sizes[1]..., sizes[3]...],
         [elements[1]..., elements[3]...]
     inputs = map(eachindex(given)) do index

@@ -1,15 +1,15 @@
-//! Joining arrays along an axis, and splitting one into equal parts.
+//! Joining arrays along an axis or a new one, and splitting one into equal parts.
 
 use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::axes::resolve;
+use super::axes::{position, resolve};
 use crate::base::{Error, Layout, Result, Shape, Spec};
 use crate::kernels::copy;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    Entry, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits,
+    AttrReader, Entry, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits,
 };
 use crate::operator::{expect, known};
 
@@ -19,11 +19,9 @@ const MOST_PARTS: usize = 1 << 16;
 pub(super) const ENTRIES: &[Entry] = &[
     Entry {
         names: &["Concat", "concat"],
-        build: |_, attrs| match attrs.required("num_args")? {
-            0 => Err(Error::argument("attribute num_args must be at least 1")),
-            count => Ok(Arc::new(Concat { count, axis: attrs.or("dim", 1)? })),
-        },
+        build: |_, attrs| join(attrs, attrs.or("dim", 1)?, false),
     },
+    Entry { names: &["stack"], build: |_, attrs| join(attrs, attrs.or("axis", 0)?, true) },
     Entry {
         names: &["SliceChannel", "split"],
         build: |_, attrs| match attrs.required("num_outputs")? {
@@ -50,14 +48,30 @@ fn parts(
     })
 }
 
+fn join(attrs: &AttrReader, axis: isize, stacks: bool) -> Result<Op> {
+    match attrs.required("num_args")? {
+        0 => Err(Error::argument("attribute num_args must be at least 1")),
+        count => Ok(Arc::new(Concat { count, axis, stacks })),
+    }
+}
+
 struct Concat {
     count: usize,
     axis: isize,
+    /// Whether the axis is a new one.
+    stacks: bool,
+}
+
+impl Concat {
+    /// How long an input of this shape is along `axis` of the result.
+    fn length(&self, input: &Shape, axis: usize) -> usize {
+        input.get(axis).copied().filter(|_| !self.stacks).unwrap_or(1)
+    }
 }
 
 impl Operator for Concat {
     fn name(&self) -> &str {
-        "Concat"
+        if self.stacks { "stack" } else { "Concat" }
     }
 
     fn signature(&self) -> Signature<'_> {
@@ -70,6 +84,14 @@ impl Operator for Concat {
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
         let mut whole = known(inputs, 0)?.clone();
+        if self.stacks {
+            for (index, input) in inputs.iter_mut().enumerate() {
+                expect(input, &format!("input {}", index + 1), whole.clone())?;
+            }
+            let mut dims = whole.shape.to_vec();
+            dims.insert(position(self.axis, dims.len() + 1, &whole.shape)?, self.count);
+            return Ok(smallvec![Spec::new(whole.dtype, dims)]);
+        }
         let axis = resolve(self.axis, &whole.shape)?;
         for index in 1..inputs.len() {
             let mut wanted = whole.clone();
@@ -83,9 +105,12 @@ impl Operator for Concat {
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let whole = Layout::dense(run.outputs[0].shape().clone());
         let axis = resolve(self.axis, whole.shape())?;
-        let parts = parts(&whole, axis, run.inputs.iter().map(|x| x.shape()[axis]));
-        (parts.zip(run.inputs))
-            .try_for_each(|(part, x)| copy(run.gpu, x, &mut run.outputs[0].view(&part?)))
+        let parts = parts(&whole, axis, run.inputs.iter().map(|x| self.length(x.shape(), axis)));
+        parts.zip(run.inputs).try_for_each(|(part, x)| {
+            let part = part?;
+            let source = Layout::dense(part.shape().clone());
+            copy(run.gpu, &x.view(&source), &mut run.outputs[0].view(&part))
+        })
     }
 
     fn keeps(&self, _: Slot, _: &[bool]) -> bool {
@@ -95,8 +120,13 @@ impl Operator for Concat {
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
         let dy = step.out_grad(0)?;
         let axis = resolve(self.axis, dy.shape())?;
-        let lengths = (0..self.count).map(|index| step.input_spec(index).shape[axis]);
-        parts(dy.layout(), axis, lengths).map(|part| Ok(Some(dy.view(part?)))).collect()
+        let shapes = (0..self.count).map(|index| &step.input_spec(index).shape);
+        let parts = parts(dy.layout(), axis, shapes.clone().map(|shape| self.length(shape, axis)));
+        let gradient = |(part, shape): (Result<Layout>, &Shape)| {
+            let part = dy.view(part?);
+            if self.stacks { step.cx.reshape(&part, shape.clone()) } else { Ok(part) }.map(Some)
+        };
+        parts.zip(shapes).map(gradient).collect()
     }
 }
 
@@ -162,7 +192,7 @@ impl Operator for Split {
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
         let (_, part) = self.part(&step.input_spec(0).shape)?;
         let grads = (0..self.count).map(|i| step.cx.reshape(&step.out_grad(i)?, part.clone()));
-        let concat: Op = Arc::new(Concat { count: self.count, axis: self.axis });
+        let concat: Op = Arc::new(Concat { count: self.count, axis: self.axis, stacks: false });
         Ok(vec![Some(step.cx.invoke1(&concat, &grads.collect::<Result<Vec<_>>>()?)?)])
     }
 }

@@ -1,5 +1,6 @@
 //! New arrays of constants or random numbers.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use rand::{Rng, RngExt, SeedableRng};
@@ -28,14 +29,24 @@ pub(super) const ENTRIES: &[Entry] = &[
     Entry {
         names: &["_random_uniform", "random_uniform", "uniform"],
         build: |name, attrs| {
-            let (low, high) = (attrs.or("low", 0.0)?, attrs.or("high", 1.0)?);
+            let (low, high): (f64, f64) = (attrs.or("low", 0.0)?, attrs.or("high", 1.0)?);
+            if low > high || low.is_nan() || high.is_nan() {
+                return Err(Error::argument(format!(
+                    "low is {low}, but must be at most high, {high}"
+                )));
+            }
             floats(name, attrs, Values::Uniform { low, high })
         },
     },
     Entry {
         names: &["_random_normal", "random_normal", "normal"],
         build: |name, attrs| {
-            let (mean, deviation) = (attrs.or("loc", 0.0)?, attrs.or("scale", 1.0)?);
+            let (mean, deviation): (f64, f64) = (attrs.or("loc", 0.0)?, attrs.or("scale", 1.0)?);
+            if deviation < 0.0 || deviation.is_nan() {
+                return Err(Error::argument(format!(
+                    "scale is {deviation}, but must be zero or more"
+                )));
+            }
             floats(name, attrs, Values::Normal { mean, deviation })
         },
     },
@@ -98,6 +109,17 @@ struct Create {
     /// `None` if the result is like an input.
     spec: Option<Spec>,
     values: Values,
+}
+
+/// What `op` makes, if it is one of these operators and takes no input.
+pub(crate) fn created_spec(op: &Op) -> Option<&Spec> {
+    (&**op as &dyn Any).downcast_ref::<Create>()?.spec.as_ref()
+}
+
+/// The operator that makes the values of `op` in an array of `spec`, if `op` is one of these.
+pub(crate) fn creating(op: &Op, spec: Spec) -> Option<Op> {
+    let &Create { name, values, .. } = (&**op as &dyn Any).downcast_ref()?;
+    create(name, Some(spec), values).ok()
 }
 
 /// Fills `y` from generators that depend only on `seed` and the position.

@@ -25,6 +25,7 @@ use std::sync::LazyLock;
 use crate::base::Result;
 use crate::operator::{Attrs, Op, Registry};
 pub(crate) use cast_storage::cast_storage;
+pub(crate) use create::{created_spec, creating};
 #[cfg(test)]
 pub(crate) use elementwise::Formula;
 #[cfg(feature = "julia")]

@@ -10,6 +10,8 @@ use crate::operator::FromAttr;
 
 /// An elementwise step that a convolution can take in.
 enum Tail {
+    /// The product with 1 that makes floats of integers, which changes no convolution's result.
+    Nothing,
     Add,
     Clamp([f64; 2]),
 }
@@ -20,6 +22,7 @@ fn tail(step: &Step) -> Option<Tail> {
     let relu = Tail::Clamp([0.0, f64::INFINITY]);
     match step.op.name() {
         "elemwise_add" | "broadcast_add" | "add_n" if step.inputs.len() == 2 => Some(Tail::Add),
+        "_mul_scalar" if attr("scalar").and_then(f64::parse) == Some(1.0) => Some(Tail::Nothing),
         "relu" => Some(relu),
         "Activation" if attr("act_type") == Some("relu") => Some(relu),
         "clip" => Some(Tail::Clamp([f64::parse(attr("a_min")?)?, f64::parse(attr("a_max")?)?])),
@@ -63,6 +66,7 @@ pub(super) fn fuse_convolutions(program: &mut Program, mode: Mode) {
             let absorbs = |next: &mut Step| {
                 is_movable(next)
                     && match tail(next) {
+                        Some(Tail::Nothing) => true,
                         Some(Tail::Add) => {
                             specs[next.inputs[0]] == specs[next.inputs[1]] && fused.add()
                         }
@@ -148,6 +152,8 @@ mod tests {
             ("residual block", relu(&add(data, &norm(&conv(&relu(&branch())), ""))), false, 2),
             ("two branches", relu(&add(&branch(), &branch())), false, 2),
             ("clip", node("clip", "a_min=-0.5; a_max=1", &[&branch()]), false, 1),
+            ("times one", relu(&node("_mul_scalar", "scalar=1.0", &[&branch()])), false, 1),
+            ("times two", node("_mul_scalar", "scalar=2", &[&branch()]), false, 2),
             ("batch statistics", relu(&branch()), true, 3),
             ("frozen statistics", relu(&norm(&conv(data), "use_global_stats=True")), true, 1),
             ("another axis", norm(&conv(data), "axis=2"), false, 2),

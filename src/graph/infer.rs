@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use smallvec::smallvec;
 
+use super::open::{Open, Search};
 use super::{Answer, Edge, Graph, Node, Question, Topology};
 use crate::base::{DType, Error, Result, Spec, Storage};
+use crate::builtins::{created_spec, creating};
 use crate::operator::{Op, Specs};
 
 /// Inference in progress. It stops at each deferred node until [`Inference::answer`] is called.
@@ -25,6 +27,8 @@ pub(crate) struct Inference {
     waiting: HashMap<usize, Vec<usize>>,
     /// Why a node could not do without the inputs that are unknown.
     refusals: HashMap<usize, Error>,
+    /// The nodes whose shapes are left for their readers to decide.
+    open: Vec<Open>,
 }
 
 impl Inference {
@@ -42,7 +46,12 @@ impl Inference {
             })
         };
         let given = given.into_iter().zip(&topology.variables).map(or_declared).collect();
-        Inference::over(graph, given, vec![true; topology.nodes.len()])
+        let mut this = Inference::over(graph, given, vec![true; topology.nodes.len()])?;
+        this.open.extend(topology.variables.iter().filter_map(|&position| {
+            let node = &topology.nodes[position];
+            Open::variable(position, node, node.declared_dtype().unwrap_or(float))
+        }));
+        Ok(this)
     }
 
     /// Infers only the `live` nodes, and takes no notice of declared shapes.
@@ -60,11 +69,19 @@ impl Inference {
             specs[position] = Some(smallvec![spec]);
         }
         let is_step = |&node: &usize| live[node] && topology.nodes[node].operation.is_some();
+        let (mut queue, mut open) = (VecDeque::new(), Vec::new());
+        for node in (0..count).filter(is_step) {
+            match Open::operator(node, &topology.nodes[node]) {
+                Some(source) => open.push(source),
+                None => queue.push_back(node),
+            }
+        }
         Ok(Inference {
             graph: graph.clone(),
             specs,
             ops: vec![None; count],
-            queue: (0..count).filter(is_step).collect(),
+            queue,
+            open,
             live,
             stand_ins: HashMap::new(),
             waiting: HashMap::new(),
@@ -93,7 +110,7 @@ impl Inference {
     pub(crate) fn advance(&mut self) -> Result<Option<Question>> {
         let graph = self.graph.clone();
         let topology = graph.topology()?;
-        while let Some(&node) = self.queue.front() {
+        while let Some(node) = self.next_node(topology) {
             let operation = topology.nodes[node].operation.as_ref();
             let Some(operation) = operation.filter(|_| self.specs[node].is_none()) else {
                 self.queue.pop_front();
@@ -119,6 +136,51 @@ impl Inference {
             }
         }
         self.check_complete(topology).map(|()| None)
+    }
+
+    /// The node to try next. When there is none, settling an open shape may free some.
+    fn next_node(&mut self, topology: &Topology) -> Option<usize> {
+        while self.queue.is_empty() {
+            for (node, spec) in self.settle_open(topology)? {
+                let operation = topology.nodes[node].operation.as_ref();
+                self.ops[node] = operation.and_then(|o| creating(&o.op, spec.clone()));
+                self.learn(node, smallvec![spec]);
+            }
+        }
+        self.queue.front().copied()
+    }
+
+    /// The specs of one open node or more, if any can be told.
+    fn settle_open(&mut self, topology: &Topology) -> Option<Vec<(usize, Spec)>> {
+        self.open.retain(|open| self.specs[open.node].is_none());
+        self.open.first()?;
+        let operation = |open: &Open| topology.nodes[open.node].operation.as_ref();
+        let operators: Vec<&Open> = self.open.iter().filter(|o| operation(o).is_some()).collect();
+        // States that are joined before anything else reads them can only be tried together.
+        let together = (operators.len() > 1).then(|| operators.clone());
+        let (search, mut misfits) = (Search::new(self, topology), HashMap::new());
+        for group in self.open.iter().map(|open| vec![open]).chain(together) {
+            match search.forced(&group) {
+                Ok(Some(specs)) => return Some(group.iter().map(|o| o.node).zip(specs).collect()),
+                Err(error) if group.len() == 1 => drop(misfits.insert(group[0].node, error)),
+                _ => {}
+            }
+        }
+        // An operator that was given no shape at all makes one element, as it does outside a graph.
+        if let Some(open) = operators.iter().find(|open| !open.has_rank()) {
+            return Some(vec![(open.node, created_spec(&operation(open)?.op)?.clone())]);
+        }
+        for &Open { node, .. } in operators {
+            let place = &topology.nodes[node];
+            let error = match misfits.remove(&node) {
+                Some(error) => error.at("no length fits in place of the 0 in its shape"),
+                None => {
+                    Error::argument("nothing decides the length that is 0 in its shape; give it")
+                }
+            };
+            self.refusals.insert(node, error.at(place));
+        }
+        None
     }
 
     /// Answers the last question.
@@ -192,7 +254,7 @@ impl Inference {
         let sources = topology.inputs[node].iter().map(|edge| edge.node).chain([node]);
         let open = sources.filter(|source| unknown(source) && !is_step(source));
         let open: Vec<&str> = open.take(8).map(|source| &*topology.nodes[source].name).collect();
-        let first_is_known = topology.inputs[node].first().is_some_and(|e| !unknown(&e.node));
+        let first_is_known = topology.inputs[node].first().is_none_or(|e| !unknown(&e.node));
         Err(self.refusals.remove(&node).filter(|_| first_is_known).unwrap_or_else(|| {
             let open = if first_is_known { &open[..] } else { &open[..open.len().min(1)] };
             let message = format!("the shape of {} cannot be inferred; give it", open.join(", "));

@@ -8,6 +8,7 @@ mod fuse;
 mod infer;
 mod names;
 mod node;
+mod open;
 mod parameters;
 mod plan;
 mod run;

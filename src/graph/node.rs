@@ -16,6 +16,13 @@ pub(crate) fn is_annotation(key: &str) -> bool {
     key.len() > 4 && key.starts_with("__") && key.ends_with("__")
 }
 
+/// A shape as MXNet spells it, with `None` for each open length. `None` if even its rank is open.
+pub(super) fn open_dims(text: &str) -> Option<Vec<Option<usize>>> {
+    let dims = Vec::<isize>::parse(text.trim())?;
+    let dim = |&n: &isize| usize::try_from(n).ok().filter(|&n| n > 0);
+    (!dims.is_empty()).then(|| dims.iter().map(dim).collect())
+}
+
 /// An operator, with what a file says about it.
 #[derive(Clone)]
 pub(crate) struct Operation {
@@ -145,9 +152,7 @@ impl Node {
 
     /// The dimensions that a variable declares, with `None` for those that it leaves open.
     pub(crate) fn declared_dims(&self) -> Option<Vec<Option<usize>>> {
-        let dims = Vec::<isize>::parse(self.annotations.get("__shape__")?.trim())?;
-        let dim = |&n: &isize| usize::try_from(n).ok().filter(|&n| n > 0);
-        (!dims.is_empty()).then(|| dims.iter().map(dim).collect())
+        open_dims(self.annotations.get("__shape__")?)
     }
 
     /// The shape that a variable declares, if it leaves nothing open.

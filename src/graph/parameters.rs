@@ -7,34 +7,35 @@ use crate::operator::FromAttr;
 /// Dimensions, with `None` for those that are open.
 type Pattern = Vec<Option<usize>>;
 
-/// Refuses a parameter that no data could fit. `shape_of` gives that of a variable, by its name.
+/// Refuses the parameters that no data could fit. `shape_of` gives that of a variable, by its name.
 pub(crate) fn check_parameters<'a>(
     topology: &Topology,
     shape_of: impl Fn(&str) -> Option<&'a Shape>,
 ) -> Result<()> {
     let shape = |node: &Node| shape_of(&node.name).filter(|_| node.operation.is_none());
+    let mut misfits = Vec::new();
     for node in &topology.nodes {
-        let check = |variable: &Node, pattern: Option<Pattern>, verb: &str| {
-            let (Some(shape), Some(pattern)) = (shape(variable), pattern) else { return Ok(()) };
+        let mut check = |variable: &Node, pattern: Option<Pattern>, verb: &str| {
+            let (Some(shape), Some(pattern)) = (shape(variable), pattern) else { return };
             let fits = |(dim, &n): (&Option<usize>, &usize)| dim.is_none_or(|dim| dim == n);
             if pattern.len() == shape.rank() && pattern.iter().zip(shape.iter()).all(fits) {
-                return Ok(());
+                return;
             }
             let wanted: Shape = pattern.iter().map(|dim| dim.unwrap_or(0)).collect();
             let (name, key) = (&variable.name, pattern.contains(&None));
             let key = if key { ", where 0 is any length" } else { "" };
-            Err(Error::shape(format!("{name} has shape {shape}, but {node} {verb} {wanted}{key}")))
+            misfits.push(format!("{name} has shape {shape}, but {node} {verb} {wanted}{key}"));
         };
         let Some(operation) = &node.operation else {
-            check(node, node.declared_dims(), "declares")?;
+            check(node, node.declared_dims(), "declares");
             continue;
         };
         let first = node.inputs.get(1).and_then(|input| shape(&input.node));
         for (index, input) in node.inputs.iter().enumerate().skip(1) {
-            check(&input.node, pattern(operation, index, first), "needs")?;
+            check(&input.node, pattern(operation, index, first), "needs");
         }
     }
-    Ok(())
+    if misfits.is_empty() { Ok(()) } else { Err(Error::shape(misfits.join("\n  "))) }
 }
 
 /// What a layer needs of input `index`, which follows its data, given its `first` parameter's shape.
@@ -54,8 +55,8 @@ fn pattern(operation: &Operation, index: usize, first: Option<&Shape>) -> Option
         }
         ("Convolution" | "Deconvolution", _) => Some(vec![count("num_filter")]),
         ("Embedding", _) => Some(vec![count("input_dim"), count("output_dim")]),
-        ("BatchNorm" | "LayerNorm", 1) => Some(vec![None]),
-        ("BatchNorm" | "LayerNorm", _) => Some(vec![first.map(Shape::count)]),
+        ("BatchNorm" | "BatchNorm_v1" | "LayerNorm", 1) => Some(vec![None]),
+        ("BatchNorm" | "BatchNorm_v1" | "LayerNorm", _) => Some(vec![first.map(Shape::count)]),
         _ => None,
     }
 }

@@ -8,6 +8,7 @@ use jlrs::memory::gc::gc_safe;
 
 use super::export;
 use super::waits::Ticket;
+use crate::base::Error;
 use crate::extension;
 use crate::formats::checkpoint;
 use crate::formats::symbol::{CUSTOM, Description, Document, FIELD_TYPES};
@@ -35,11 +36,18 @@ export! {
         Ok((Arc::new(document), found.collect()))
     }
 
-    /// `customs` has the operators of those `Custom` nodes whose types are registered.
-    fn nativeops_build_graph(document: Arc<Document>, customs: Vec<((String, Attrs), Op)>) -> Graph {
-        let customs: HashMap<_, _> = customs.into_iter().collect();
+    /// Each `Custom` node whose type is registered has its operator in `made`, or in `refused` the
+    /// reason why there is none.
+    fn nativeops_build_graph(
+        document: Arc<Document>,
+        made: Vec<((String, Attrs), Op)>,
+        refused: Vec<((String, Attrs), String)>,
+    ) -> Graph {
+        let refused = refused.into_iter().map(|(key, reason)| (key, Err(Error::argument(reason))));
+        let made = made.into_iter().map(|(key, op)| (key, Ok(op)));
+        let customs: HashMap<_, _> = made.chain(refused).collect();
         document.build(&mut |node, bodies| match custom(node) {
-            Some(key) => Ok(customs.get(&key).cloned()),
+            Some(key) => customs.get(&key).cloned().transpose(),
             None => extension::resolve(node, bodies),
         })
     }

@@ -84,11 +84,31 @@ impl<T: FromAttr> FromAttr for Vec<T> {
 pub(crate) struct AttrReader<'a> {
     attrs: &'a Attrs,
     known: RefCell<Vec<&'static str>>,
+    /// The bad values that `read_all` has read past.
+    faults: Option<RefCell<Vec<Error>>>,
 }
 
 impl<'a> AttrReader<'a> {
     pub(crate) fn new(attrs: &'a Attrs) -> Self {
-        AttrReader { attrs, known: RefCell::default() }
+        AttrReader { attrs, known: RefCell::default(), faults: None }
+    }
+
+    /// The result of `build`, unless a value was bad or an attribute was never asked for. It reads on
+    /// past a bad value that has a default, so that the error lists them all.
+    pub(crate) fn read_all<T>(
+        attrs: &'a Attrs,
+        build: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let reader = AttrReader { faults: Some(RefCell::default()), ..AttrReader::new(attrs) };
+        let built = build(&reader);
+        reader.finish(built)
+    }
+
+    /// Notes `error` and goes on with `default`, if that is possible.
+    fn read_past<T>(&self, error: Error, default: Option<T>) -> Result<T> {
+        let (Some(faults), Some(default)) = (&self.faults, default) else { return Err(error) };
+        faults.borrow_mut().push(error);
+        Ok(default)
     }
 
     /// The value of `key`, if it is there.
@@ -101,7 +121,10 @@ impl<'a> AttrReader<'a> {
 
     /// The value of `key`, or `default`.
     pub(crate) fn or<T: FromAttr>(&self, key: &'static str, default: T) -> Result<T> {
-        Ok(self.optional(key)?.unwrap_or(default))
+        match self.optional(key) {
+            Ok(value) => Ok(value.unwrap_or(default)),
+            Err(error) => self.read_past(error, Some(default)),
+        }
     }
 
     /// The value of `key`, which must be there.
@@ -119,10 +142,11 @@ impl<'a> AttrReader<'a> {
         let Some(text) = self.optional::<String>(key)? else {
             return default.ok_or_else(|| missing(key));
         };
-        choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(|| {
-            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-            invalid(key, &text, &format!("one of {}", names.join(", ")))
-        })
+        if let Some((_, value)) = choices.iter().find(|(name, _)| *name == text) {
+            return Ok(*value);
+        }
+        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+        self.read_past(invalid(key, &text, &format!("one of {}", names.join(", "))), default)
     }
 
     /// Accepts attributes that change no result, such as cuDNN's tuning.
@@ -130,19 +154,32 @@ impl<'a> AttrReader<'a> {
         self.known.borrow_mut().extend(keys);
     }
 
-    /// Refuses any attribute that was not asked for, except annotations such as `__shape__`.
-    pub(crate) fn finish(self) -> Result<()> {
-        let mut known = self.known.into_inner();
+    /// Annotations such as `__shape__` need not have been asked for.
+    fn finish<T>(self, built: Result<T>) -> Result<T> {
+        let (mut known, faults) =
+            (self.known.into_inner(), self.faults.unwrap_or_default().into_inner());
         let is_annotation = |key: &str| key.starts_with("__") && key.ends_with("__");
-        let Some(key) =
-            self.attrs.keys().find(|key| !known.contains(&key.as_str()) && !is_annotation(key))
-        else {
-            return Ok(());
-        };
-        known.sort_unstable();
-        known.dedup();
-        let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-        Err(Error::argument(format!("unknown attribute {key:?}; it takes {known}")))
+        let is_unknown = |key: &&String| !known.contains(&key.as_str()) && !is_annotation(key);
+        // A build that failed may not have asked for all that it knows.
+        let unknown = self.attrs.keys().filter(is_unknown).filter(|_| built.is_ok());
+        let unknown: Vec<String> = unknown.map(|key| format!("{key:?}")).collect();
+        if faults.is_empty() && unknown.is_empty() {
+            return built;
+        }
+        let mut faults =
+            Vec::from_iter(faults.into_iter().chain(built.err()).map(|e| e.to_string()));
+        faults.dedup();
+        if !unknown.is_empty() {
+            known.sort_unstable();
+            known.dedup();
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            let plural = if unknown.len() == 1 { "" } else { "s" };
+            faults.push(format!(
+                "unknown attribute{plural} {}; it takes {known}",
+                unknown.join(", ")
+            ));
+        }
+        Err(Error::argument(faults.join("; ")))
     }
 }
 

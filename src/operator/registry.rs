@@ -44,8 +44,7 @@ impl Registry {
                 similar.map(|known| format!("; did you mean {known:?}?")).unwrap_or_default();
             return Err(Error::argument(format!("there is no operator named {name:?}{hint}")));
         };
-        let reader = AttrReader::new(attrs);
-        let op = (entry.build)(entry.names[0], &reader).and_then(|op| reader.finish().map(|()| op));
+        let op = AttrReader::read_all(attrs, |reader| (entry.build)(entry.names[0], reader));
         op.map_err(|error| error.at(name))
     }
 }

@@ -95,6 +95,13 @@ function convnet()
     return operator("SoftmaxOutput")(x; name = :softmax)
 end
 
+# These must be saved under their own names, since those of their successors mean something else.
+function old_layers()
+    x = operator("Pooling_v1"; kernel = (2, 2), pad = (1, 1))(Variable(:data))
+    y, _, variance = operator("BatchNorm_v1"; fix_gamma = false, output_mean_var = true)(x)
+    return Graph(operator("make_loss"; grad_scale = 3)(y.^3), stop_gradient(variance))
+end
+
 function functions()
     x, w = Variable(:x), Variable(:w)
     y = tanh.(w * x .- 0.5) ./ (1 .+ sum(abs2, x; dims = 1))
@@ -103,6 +110,8 @@ function functions()
         vcat(left, 2right.^2)[2:5, :],
         softmax(transpose(y); dims = 2) .* transpose(y),
         permutedims(reshape(x, 2, 2, :), (3, 1, 2)),
+        Float32.(onecold(x)) .* sum(x),
+        clamp.(x, -0.5, 0.5),
         maximum(max.(x, 0.1); dims = 2),
         mean(hcat(x, exp.(x))[:, 2:2:end]),
     )
@@ -112,6 +121,15 @@ end
     @testset "MXNet's, with Python operators" begin
         mxnet("write")
         compare("custom")
+    end
+    @testset "an unrolled $name cell" for name in (
+            "lstm",
+            "single",
+            "stack",
+            "gluon",
+            "conv",
+        )
+        compare("unrolled_$name")
     end
 
     net, params = load_checkpoint(joinpath(FOLDER, "custom"), 0)
@@ -125,8 +143,9 @@ end
     save("twins", twins; data = noise(3, 4), softmax_label)
     save("convnet", convnet(); data = noise(8, 6, 2, 4), softmax_label)
     save("functions", functions(); x = noise(4, 6), w = noise(3, 4))
+    save("old", old_layers(); data = noise(8, 6, 2, 4))
     mxnet("run")
-    @testset "$name" for name in ("resaved", "twins", "convnet", "functions")
+    @testset "$name" for name in ("resaved", "twins", "convnet", "functions", "old")
         compare(name)
     end
 end

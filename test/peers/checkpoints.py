@@ -1,6 +1,7 @@
 """MXNet's side of checkpoints.jl.
 
-Usage: checkpoints.py write FOLDER    saves FOLDER/custom, a checkpoint with Python operators
+Usage: checkpoints.py write FOLDER    saves FOLDER/custom, a checkpoint with Python operators,
+                                      and FOLDER/unrolled_NAME for some recurrent cells
        checkpoints.py run FOLDER      runs each checkpoint NAME that has inputs in NAME.inputs
 
 Both leave NAME.results: the outputs of inference, and after one training pass the outputs,
@@ -98,15 +99,36 @@ def write(prefix):
     net = mx.sym.Custom(net, op_type="gain", ratio=(8, 16), negate=False, name="gain")
     net = mx.sym.FullyConnected(mx.sym.tanh(net), num_hidden=3, name="scores")
     net = mx.sym.Custom(net, op_type="softmax", name="softmax")
+    save(prefix, net, (4, 5), softmax_label=mx.nd.array([0, 2, 1, 2]))
+
+
+def write_unrolled(prefix):
+    """Each starts from a state of `_zeros` whose batch is left open."""
+    stack = mx.rnn.SequentialRNNCell()
+    stack.add(mx.rnn.BidirectionalCell(mx.rnn.LSTMCell(3, "l_"), mx.rnn.GRUCell(3, "r_")))
+    stack.add(mx.rnn.ResidualCell(mx.rnn.RNNCell(6)))
+    cells = {
+        "lstm": (mx.rnn.LSTMCell(64), (5, 3, 7)),
+        "single": (mx.rnn.LSTMCell(4), (1, 3, 7)),
+        "stack": (stack, (5, 3, 7)),
+        "gluon": (mx.gluon.rnn.LSTMCell(4), (5, 3, 7)),
+        "conv": (mx.rnn.ConvLSTMCell((1, 2, 5, 6), 3), (4, 3, 2, 5, 6)),
+    }
+    for name, (cell, shape) in cells.items():
+        net, _ = cell.unroll(3, mx.sym.var("data"), merge_outputs=True)
+        save(f"{prefix}_{name}", net, shape)
+
+
+def save(prefix, net, data_shape, **labels):
     random = np.random.RandomState(1)
-    argument_shapes, _, state_shapes = net.infer_shape(data=(4, 5))
+    argument_shapes, _, state_shapes = net.infer_shape(data=data_shape)
 
     def draw(names, shapes):
-        return {n: mx.nd.array(random.normal(size=s)) for n, s in zip(names, shapes)}
+        return {n: mx.nd.array(random.normal(0, 0.3, s)) for n, s in zip(names, shapes)}
 
     arguments = draw(net.list_arguments(), argument_shapes)
-    inputs = {"data": arguments.pop("data"), "softmax_label": mx.nd.array([0, 2, 1, 2])}
-    del arguments["softmax_label"]
+    inputs = {"data": arguments["data"], **labels}
+    arguments = {name: value for name, value in arguments.items() if name not in inputs}
     states = draw(net.list_auxiliary_states(), state_shapes)
     mx.model.save_checkpoint(prefix, 0, net, arguments, states)
     mx.nd.save(f"{prefix}.inputs", inputs)
@@ -117,6 +139,7 @@ if __name__ == "__main__":
     command, folder = sys.argv[1:]
     if command == "write":
         write(f"{folder}/custom")
+        write_unrolled(f"{folder}/unrolled")
     else:
         for path in sorted(pathlib.Path(folder).glob("*.inputs")):
             run(str(path.with_suffix("")))

@@ -1,12 +1,12 @@
 # Each built-in operator's outputs, gradients and auxiliary states against MXNet's.
 #
 # Every file in operators/ is a table: it evaluates to a vector of `Case`s. Give the names of some
-# of them as arguments to run only those.
+# of them as arguments to run only those. Each case also runs under every alias of its operator.
 
 using NativeOps, Random, Test
 
 """
-    Case(name, inputs...; attrs = (;), T = Float32, train = true, backward = true, tolerance = 1e-4)
+    Case(name, inputs...; attrs = (;), T = Float32, train = true, backward = true, tolerance = 1e-4, differs = ())
 
 One call of an operator. Each input, an argument or then an auxiliary state, is one of:
 - a shape in MXNet's order, for values of type `T` between -1 and 1;
@@ -14,7 +14,8 @@ One call of an operator. Each input, an argument or then an auxiliary state, is 
 - `indices(shape, count)`, for whole numbers of type `T` below `count`, whose gradient is ignored;
 - an `Array`, in Julia's order.
 
-`tolerance` is relative to the largest finite element of MXNet's array.
+`tolerance` is relative to the largest finite element of MXNet's array. `differs` has the results,
+such as `"gradient1"`, that are known not to be MXNet's, which the manual must then explain.
 """
 struct Case
     name::String
@@ -24,6 +25,7 @@ struct Case
     train::Bool
     backward::Bool
     tolerance::Float64
+    differs::Vector{String}
 
     function Case(
         name::AbstractString,
@@ -33,6 +35,7 @@ struct Case
         train::Bool = true,
         backward::Bool = true,
         tolerance::Real = 1.0e-4,
+        differs = (),
     )
         return new(
             name,
@@ -42,8 +45,21 @@ struct Case
             train,
             backward,
             tolerance,
+            collect(String, differs),
         )
     end
+end
+
+# The case under another name of its operator, or `nothing` if MXNet cannot run that.
+function renamed(case::Case, name::String)
+    (; attrs, T, train, backward, tolerance, differs) = case
+    if name == "_grad_add"
+        backward = false
+    elseif name == "Convolution_v1"
+        length(attrs[:kernel]) == 1 && return nothing
+        differs = haskey(attrs, :dilate) ? ["gradient1"] : differs
+    end
+    return Case(name, case.inputs...; attrs, T, train, backward, tolerance, differs)
 end
 
 struct Draw
@@ -160,18 +176,32 @@ function compare(io::IO, case::Case, ours::Dict{String, Flat})
         fault = haskey(theirs, label) ?
             difference(array, theirs[label], case.tolerance) :
             "is extra"
-        fault === nothing || push!(faults, "$label $fault")
+        if label in case.differs
+            fault === nothing && push!(faults, "$label is MXNet's after all")
+        elseif fault !== nothing
+            push!(faults, "$label $fault")
+        end
     end
     return faults
 end
 
 tables = isempty(ARGS) ? readdir(joinpath(@__DIR__, "operators")) : ARGS .* ".jl"
 cases = Case[case for table in tables for case in include(joinpath("operators", table))]
+registry = NativeOps.builtin_names()
+aliases = Dict(name => names for names in registry for name in names)
+cases = [renamed(case, name) for case in cases for name in aliases[case.name]]
+cases = Vector{Case}(filter(!isnothing, cases))
 request, reply = joinpath.(mktempdir(), ("request", "reply"))
 results = open(io -> [perform(io, Xoshiro(1), case) for case in cases], request, "w")
 run(`$(ENV["MXNET_PYTHON"]) $(joinpath(@__DIR__, "operators.py")) $request $reply`)
 
 @testset "operators against MXNet" begin
+    isempty(ARGS) && @test isempty(setdiff(keys(aliases), case.name for case in cases))
+    manual = read(joinpath(pkgdir(NativeOps), "docs", "mxnet-operators.md"), String)
+    explained = match(r"## Differences from MXNet.*?\n## "s, manual).match
+    for names in unique(aliases[case.name] for case in cases if !isempty(case.differs))
+        @test any(name -> occursin("`$name`", explained), names)
+    end
     open(reply) do io
         for (case, ours) in zip(cases, results)
             @testset "$(case.name) $(case.T) $(case.attrs)" begin

@@ -1,6 +1,10 @@
 """Runs the operator calls that operators.jl describes in one file, and answers in another."""
 
+import json
+import os
 import sys
+
+os.environ["MXNET_SUBGRAPH_VERBOSE"] = "0"
 
 import mxnet as mx
 import numpy as np
@@ -13,10 +17,24 @@ def take(file):
     return mx.nd.array(np.frombuffer(data, dtype).reshape(shape), dtype=dtype)
 
 
+def load(name, attrs, count):
+    """One node, read as from a file, where no Python function stands between a name and its meaning."""
+    # Only builds with cuDNN have this one, which takes the parameters of BatchNorm.
+    name = "BatchNorm" if name == "CuDNNBatchNorm" else name
+    variables = [{"op": "null", "name": f"x{i}", "inputs": []} for i in range(count)]
+    node = {"op": name, "name": "y", "attrs": attrs, "inputs": [[i, 0, 0] for i in range(count)]}
+    outputs = 3 if attrs.get("output_mean_var") == "True" else int(attrs.get("num_outputs", 1))
+    graph = {
+        "nodes": [*variables, node],
+        "arg_nodes": list(range(count)),
+        "heads": [[count, i, 0] for i in range(outputs)],
+        "attrs": {"mxnet_version": ["int", 10901]},
+    }
+    return mx.sym.load_json(json.dumps(graph))
+
+
 def evaluate(name, attrs, train, inputs, out_grads):
-    make = getattr(mx.sym, name, None) or getattr(mx.sym._internal, name)
-    variables = [mx.sym.var(f"x{i}") for i in range(len(inputs))]
-    symbol = make(*variables, **attrs)
+    symbol = load(name, attrs, len(inputs))
     pick = lambda names: [inputs[int(name[1:])] for name in names]
     arguments, states = pick(symbol.list_arguments()), pick(symbol.list_auxiliary_states())
     grads = [mx.nd.zeros_like(x) for x in arguments] if out_grads else None

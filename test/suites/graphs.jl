@@ -222,6 +222,62 @@ end
     @test fails(() -> save_graph(tempname(), g), "no operator for odd")
 end
 
+@testset "integers and numbers" begin
+    x = Variable(:x)
+    result(g::Graph, values::Vector) = Array(reloaded(g)(; x = values))
+    @test result(clamp.(x, -0.5, 0.5), Int32[-3, 0, 3]) == [-0.5, 0, 0.5]
+    @test result(clamp.(x, -1, 300), UInt8[0, 100, 200]) == [0, 100, 200]
+    @test result(clamp.(x, 0, 0.5), Float32[1]) isa Vector{Float32}
+    @test result(x .== 2^53 + 1, [2^53, 2^53 + 1]) == [0, 1]
+    @test result(x .< 2, [false, true]) == [1, 1]
+    @test result(x .- 300, UInt8[45]) == [1]
+    @test result(operator("hard_sigmoid")(x), Int32[0, 1, 3]) ≈ [0.5, 0.7, 1]
+    for g in (x .> 300, max.(x, -1), mod.(x, 256), clamp.(x, 300, 400))
+        @test fails(() -> result(g, UInt8[44]), "out of the range of UInt8")
+    end
+    for T in (Bool, UInt8, Float16)
+        @test result(onecold(x), T[zeros(2049); 1; 0]) == [2050]
+    end
+end
+
+@testset "a 0 in a shape is inferred" begin
+    state(shape; maker = "_ones") = operator(maker; shape)(; name = :h)
+    x = Variable(:x)
+    step = dense(x, 5, :input) + dense(state((0, 2)), 5, :recurrent)
+    params = init_params(step; x = (3, 4))
+    wx, wh = Array(params[:input_weight]), Array(params[:recurrent_weight])
+    for data in (DATA, DATA[:, 1:1], DATA[:, 1:3])
+        @test Array(reloaded(step)(params; x = data)) ≈ wx'data .+ sum(wh'; dims = 2)
+    end
+    for (g, expected) in (
+            x + state((0, 0)) => DATA .+ 1,
+            x + operator("_full"; value = 2)(; name = :h) => DATA .+ 2,
+            x .+ operator("_full"; value = 2)(; name = :h) => DATA .+ 2,
+            vcat(x, state((0, 1))) => [DATA; ones(1, 4)],
+            x + vcat(state((0, 1)), state((0, 2); maker = "_zeros")) => DATA .+ [1, 0, 0],
+            x .* vec(state((0, 3)))[1:3] => nothing,
+            x .+ state((0, 3)) => nothing,
+            hcat(x, state((0, 3))) => nothing,
+            Graph(x, reshape(state((0, 3)), 4, :)) => nothing,
+        )
+        if expected === nothing
+            @test fails(() -> g(; x = DATA), "node h (_ones): nothing decides the length")
+        else
+            @test Array(g(; x = DATA)) == expected
+        end
+    end
+    noise = Array((x + operator("_random_normal")(; name = :noise))(; x = 0DATA))
+    @test size(noise) == (3, 4) && allunique(noise)
+    @test fails(() -> (x + state((0, 2)))(; x = DATA), "no length fits", DimensionMismatch)
+    @test fails(() -> (x + state((0, 3)))(; x = Float64.(DATA)), "convert it to Float64")
+    @test size(operator("_zeros"; shape = (0, 3))()) == (3, 0)
+
+    path = joinpath(FOLDER, "state.json")
+    save_graph(path, x + dense(Variable(:h; shape = (2, 77)), 3, :recurrent))
+    write(path, replace(read(path, String), "77" => "0"))
+    @test infer_shape(load_graph(path); x = (3, 4)).arguments[:h] == (2, 4)
+end
+
 @testset "layers" begin
     params = Dict(
         :x => NDArray(rand(Float32, 6, 5, 2, 3)),
@@ -298,6 +354,15 @@ end
         name === :n_moving_var || @test fails(save, "needs $needed", DimensionMismatch)
     end
 
+    misfits = Dict(:n_weight => NativeOps.zeros(2, 3), :n_bias => NativeOps.zeros(3))
+    for name in keys(misfits)
+        @test fails(
+            () -> save_checkpoint(prefix, 0, dense(x, 2, :n), misfits),
+            "$name has",
+            DimensionMismatch,
+        )
+    end
+
     # Only the data shows these to be wrong.
     for (name, dims) in (:fc_weight => (5, 2), :shift_offset => (5,))
         g, params = load_with(NET, (3, 4), name, dims)
@@ -353,7 +418,7 @@ end
     register_op("classes", Classes)
     @test fails(
         () -> load(raw""" "names": "['\\q']" """, "classes"),
-        "custom.json: node rois: attribute names is",
+        "custom.json: node 1 (rois): attribute names is",
     )
 
     register_op("par", Par)
@@ -364,7 +429,7 @@ end
     path = joinpath(FOLDER, "par.json")
     save_graph(path, Par(; rate = 0.1f0)(Variable(:x); name = :p))
     write(path, replace(read(path, String), "Float32" => "run(`ls`)"))
-    @test fails(() -> load_graph(path), "par.json: node p: the field types")
+    @test fails(() -> load_graph(path), "par.json: node 1 (p): the field types")
     register_op("window", Window)
     @test fails(() -> load(""" "width": "3" """, "window"), "its type parameters filled in")
     @test fails(() -> again(Window{2}(3)), "call register_op with the type $(Window{2})")
@@ -372,23 +437,39 @@ end
     @test again(Window{2}(3)) === Window{2}(3)
     @test fails(
         () -> load(""" "width": "0" """, "window"),
-        "custom.json: node rois: no $(Window{2}) can be made from its attributes: too narrow",
+        "custom.json: node 1 (rois): no $(Window{2}) can be made from its attributes: too narrow",
     )
 
     register_op("paced", Paced)
     @test fails(() -> reloaded(Paced(3)(Variable(:x))), "name of its field lr_mult")
     mistakes = [
         """ "scales": "(8, 1.5)" """ =>
-            "custom.json: node rois: attribute scales is \"(8, 1.5)\"",
+            "custom.json: node 1 (rois): attribute scales is \"(8, 1.5)\"",
         """ "scales": "()", "scale": "1" """ => "unknown attribute \"scale\"",
         raw""" "scales": "()", "mode": "\u0000" """ =>
-            "custom.json: node rois: attribute mode is",
+            "custom.json: node 1 (rois): attribute mode is",
         """ "scored": "1" """ => "attribute scales is missing",
     ]
     @testset "$text" for (attrs, text) in mistakes
         @test fails(() -> load(attrs), text)
     end
     @test fails(() -> load(""" "a": "1" """, "other"), "unregistered Custom types: other")
+    @test fails(() -> load(""" "a": "1" """, "other"), "in its __init__")
+    @test occursin("NativeOps.__init__", NativeOps.unregistered(FunctionOp(identity)))
+
+    write(
+        path,
+        """{"heads": [[1, 0]], "nodes": [{"op": "RNN", "name": "rnn", "inputs": []},
+        {"op": "Custom", "name": "rois", "inputs": [[0, 0]],
+         "attrs": {"op_type": "proposal", "scales": "x", "tint": "1"}}]}""",
+    )
+    for text in (
+            "unknown operators: RNN",
+            "attribute scales is",
+            "unknown attribute \"tint\"",
+        )
+        @test fails(() -> load_graph(path), text)
+    end
 end
 
 @testset "printing" begin
@@ -420,26 +501,16 @@ end
 end
 
 @testset "the manual lists the registry" begin
-    entry(names) = "`$(names[1])`" *
-        (length(names) > 1 ? " ($(join(("`$n`" for n in names[2:end]), ", ")))" : "")
+    quoted(names) = join(("`$name`" for name in names), ", ")
+    row(names) = "| `$(names[1])` | $(quoted(names[2:end])) |\n"
     registry = sort(
         NativeOps.builtin_names();
         by = names -> lowercase(lstrip(names[1], '_')),
     )
-    groups = [
-        "Layers" => name -> isuppercase(name[1]),
-        "Two arrays" => name -> startswith(name, r"broadcast_|elemwise_"),
-        "An array and a number" => name -> endswith(name, "_scalar"),
-        "Others" => Returns(true),
-    ]
-    group(names) = findfirst(group -> group.second(names[1]), groups)
-    lines = [
-        "- **$(groups[i].first):** $(join(entry.(filter(n -> group(n) == i, registry)), ", "))\n"
-        for i in 1:4
-    ]
-    path = joinpath(pkgdir(NativeOps), "docs", "mxnet.md")
+    table = "| Operator | Aliases |\n|---|---|\n" * join(map(row, registry))
+    path = joinpath(pkgdir(NativeOps), "docs", "mxnet-operators.md")
     manual = read(path, String)
-    current = replace(manual, r"(?<=-->\n\n).*"s => join(lines))
+    current = replace(manual, r"(?<=-->\n\n).*"s => table)
     haskey(ENV, "NATIVEOPS_UPDATE_DOCS") && write(path, current)
     @test read(path, String) == current
 end

@@ -106,3 +106,33 @@ end
         @test Array.(running) == [[1, 1], [1, 1]]
     end
 end
+
+@testset "older operators keep their own meaning" begin
+    x = NDArray(reshape(Float32[-1, -2, -3, -3], 2, 2, 1, 1))
+    old_pool(; attributes...) = operator("Pooling_v1"; kernel = (2, 2), attributes...)
+    @test Array(old_pool(; pad = (0, 1))(x))[:] == [0, -1, 0]
+    @test Array(gradient(x -> sum(old_pool()(-x)), x)[1])[:] == [0, 0, -1, -1]
+    overhanging = old_pool(;
+        pool_type = "avg",
+        pooling_convention = "full",
+        stride = (2, 2),
+    )
+    @test Array(overhanging(NativeOps.ones(3, 2, 1, 1)))[:] == [1, 0.5]
+
+    norm = operator("BatchNorm_v1"; output_mean_var = true)
+    parameters = [NativeOps.ones(1) for _ in 1:4]
+    @test Array(with_training(() -> norm(x, parameters...)[3], true)) == [0.6875]
+    for (name, slope) in ("MakeLoss" => 3, "make_loss" => 1)
+        loss = operator(name; grad_scale = 3)
+        @test Array(gradient(x -> sum(loss(x)), x)[1])[:] == fill(slope, 4)
+    end
+end
+
+@testset "random operators check their parameters" begin
+    for scale in (-1, NaN)
+        @test_throws ArgumentError operator("_random_normal"; scale)
+    end
+    for (low, high) in (3 => 1, 0 => NaN)
+        @test_throws ArgumentError operator("_random_uniform"; low, high)
+    end
+end

@@ -6,7 +6,7 @@ use std::f64::consts::PI;
 use smallvec::smallvec;
 
 use super::formula::Formula;
-use super::named::{Named, Rule};
+use super::named::{Excess, Named, Rule};
 use crate::base::{DType, Error, Result};
 use crate::kernels::expr::{Expr, Func::*};
 use crate::operator::{AttrReader, Entry, Names, Op};
@@ -127,10 +127,10 @@ pub(in crate::builtins) const ENTRIES: &[Entry] = &[
     entry!(broadcast ["broadcast_logical_or"] |a, b| a.ne(0.0) | b.ne(0.0)),
     entry!(broadcast ["broadcast_logical_xor"] |a, b| a.ne(0.0) ^ b.ne(0.0)),
 
-    entry!(scalar ["_plus_scalar", "_PlusScalar"] |x; s| x + s),
-    entry!(scalar ["_minus_scalar", "_MinusScalar"] |x; s| x - s),
-    entry!(scalar ["_rminus_scalar", "_RMinusScalar"] |x; s| s - x),
-    entry!(scalar ["_mul_scalar", "_MulScalar"] |x; s| x * s),
+    entry!(wrapping ["_plus_scalar", "_PlusScalar"] |x; s| x + s),
+    entry!(wrapping ["_minus_scalar", "_MinusScalar"] |x; s| x - s),
+    entry!(wrapping ["_rminus_scalar", "_RMinusScalar"] |x; s| s - x),
+    entry!(wrapping ["_mul_scalar", "_MulScalar"] |x; s| x * s),
     entry!(scalar ["_div_scalar", "_DivScalar"] |x; s| divide(x, s)),
     entry!(scalar ["_rdiv_scalar", "_RDivScalar"] |x; s| divide(s, x)),
     entry!(scalar ["_mod_scalar", "_ModScalar"] |x; s| modulo(x, s)),
@@ -194,20 +194,26 @@ fn cast(op: Named, attrs: &AttrReader) -> Result<Op> {
 }
 
 fn hard_sigmoid(op: Named, attrs: &AttrReader) -> Result<Op> {
-    Named { scalars: smallvec![attrs.or("alpha", 0.2)?, attrs.or("beta", 0.5)?], ..op }.into_op()
+    let scalars = smallvec![attrs.or("alpha", 0.2.into())?, attrs.or("beta", 0.5.into())?];
+    Named { scalars, truncates: false, ..op }.into_op()
 }
 
 fn clip(op: Named, attrs: &AttrReader) -> Result<Op> {
-    Named { scalars: smallvec![attrs.required("a_min")?, attrs.required("a_max")?], ..op }.into_op()
+    let scalars = smallvec![attrs.required("a_min")?, attrs.required("a_max")?];
+    Named { scalars, excess: Excess::Bounds, ..op }.into_op()
 }
 
 fn smooth(op: Named, attrs: &AttrReader) -> Result<Op> {
-    Named { scalars: smallvec![attrs.or("scalar", 1.0)?], ..op }.into_op()
+    Named { scalars: smallvec![attrs.or("scalar", 1.0.into())?], ..op }.into_op()
 }
 
 fn scalar(op: Named, attrs: &AttrReader) -> Result<Op> {
-    let (scalar, truncates) = (attrs.or("scalar", 1.0)?, attrs.or("is_int", true)?);
+    let (scalar, truncates) = (attrs.or("scalar", 1.0.into())?, attrs.or("is_int", true)?);
     Named { scalars: smallvec![scalar], truncates, ..op }.into_op()
+}
+
+fn wrapping(op: Named, attrs: &AttrReader) -> Result<Op> {
+    scalar(Named { excess: Excess::Wraps, ..op }, attrs)
 }
 
 fn same(op: Named, _: &AttrReader) -> Result<Op> {

@@ -10,7 +10,7 @@ use crate::base::{DType, Device, Error, Result, Shape, Spec, Tensor};
 use crate::kernels::expr::Scalar;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, expect, known,
+    Forward, FromAttr, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, expect, known,
 };
 
 /// How an operator's inputs must fit together.
@@ -25,14 +25,46 @@ pub(super) enum Rule {
     Condition,
 }
 
+/// A scalar attribute, which keeps every digit of a whole number.
+#[derive(Clone, Copy)]
+pub(super) struct Number {
+    value: f64,
+    truncated: i64,
+}
+
+impl From<f64> for Number {
+    fn from(value: f64) -> Number {
+        Number { value, truncated: value as i64 }
+    }
+}
+
+impl FromAttr for Number {
+    const EXPECTED: &'static str = f64::EXPECTED;
+    fn parse(text: &str) -> Option<Number> {
+        let value = f64::parse(text)?;
+        Some(Number { value, truncated: i64::parse(text).unwrap_or(value as i64) })
+    }
+}
+
+/// What becomes of a whole scalar that the arrays' integer type cannot hold.
+#[derive(Clone, Copy)]
+pub(super) enum Excess {
+    Refused,
+    /// It wraps around, as the result of a sum or a product would anyway.
+    Wraps,
+    /// The scalars are a lower and an upper bound, and one that no element can pass does nothing.
+    Bounds,
+}
+
 pub(super) struct Named {
     pub(super) name: &'static str,
     pub(super) formula: &'static Formula,
     pub(super) arguments: Names<'static>,
     pub(super) rule: Rule,
-    pub(super) scalars: SmallVec<[f64; 2]>,
+    pub(super) scalars: SmallVec<[Number; 2]>,
     /// Whether integer arrays cut the scalars to whole numbers. If not, they give `Float64`.
     pub(super) truncates: bool,
+    pub(super) excess: Excess,
     /// The type of the result, if it is not that of the last input.
     pub(super) result: Option<DType>,
     pub(super) differentiable: bool,
@@ -48,6 +80,7 @@ impl Named {
             rule: Rule::Same,
             scalars: SmallVec::new(),
             truncates: true,
+            excess: Excess::Refused,
             result: None,
             differentiable: true,
         }
@@ -57,14 +90,44 @@ impl Named {
         Ok(Arc::new(self))
     }
 
+    /// Scalar `index` as a whole number for arrays of `dtype`.
+    fn whole_scalar(&self, index: usize, dtype: DType) -> Result<Scalar> {
+        let Number { value, truncated } = self.scalars[index];
+        let (least, most) = match dtype {
+            // A whole scalar would become a `Bool` too.
+            DType::Bool => return Ok(Scalar::Float(value.trunc())),
+            DType::I8 => (i8::MIN.into(), i8::MAX.into()),
+            DType::U8 => (0, u8::MAX.into()),
+            DType::I32 => (i32::MIN.into(), i32::MAX.into()),
+            _ => (i64::MIN, i64::MAX),
+        };
+        let whole = match self.excess {
+            Excess::Refused => truncated,
+            Excess::Wraps => return Ok(Scalar::Int(truncated)),
+            Excess::Bounds if index == 0 => truncated.max(least),
+            Excess::Bounds => truncated.min(most),
+        };
+        if !(least..=most).contains(&whole) {
+            return Err(Error::argument(format!(
+                "{value} is out of the range of {dtype}; convert the array to a wider type"
+            )));
+        }
+        Ok(Scalar::Int(whole))
+    }
+
     /// The program and its scalars, for inputs whose types `dtype` gives.
     fn bind(&self, dtype: impl Fn(usize) -> DType) -> Result<(&'static Compiled, Scalars)> {
         let count = self.arguments.len();
         let data = dtype(count - 1);
         let is_whole = !data.is_float() && self.truncates;
-        let scalar =
-            |&value| if is_whole { Scalar::Int(value as i64) } else { Scalar::Float(value) };
-        let scalars: Scalars = self.scalars.iter().map(scalar).collect();
+        let mut scalars = Scalars::new();
+        for (index, Number { value, .. }) in self.scalars.iter().enumerate() {
+            scalars.push(if is_whole {
+                self.whole_scalar(index, data)?
+            } else {
+                Scalar::Float(*value)
+            });
+        }
         let result = self.result.unwrap_or(match data {
             _ if scalars.is_empty() || data.is_float() => data,
             _ if !is_whole => DType::F64,

@@ -14,8 +14,12 @@ use crate::operator::{
     AttrReader, Backward, Forward, Names, Op, Operator, Signature, Slot, Specs, Traits, expect,
 };
 
+/// The older operator, whose third output is the variance itself.
+pub(super) const V1: &str = "BatchNorm_v1";
+
 #[derive(Clone)]
 pub(super) struct BatchNorm {
+    name: &'static str,
     eps: f64,
     momentum: f64,
     fix_gamma: bool,
@@ -25,9 +29,10 @@ pub(super) struct BatchNorm {
     axis: isize,
 }
 
-pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+pub(super) fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     attrs.ignore(&["cudnn_off", "min_calib_range", "max_calib_range"]);
     Ok(Arc::new(BatchNorm {
+        name,
         eps: attrs.or("eps", 1e-3)?,
         momentum: attrs.or("momentum", 0.9)?,
         fix_gamma: attrs.or("fix_gamma", true)?,
@@ -114,7 +119,9 @@ impl BatchNorm {
             y.iter_mut().zip(&x[range]).for_each(|(y, &x)| *y = (x - mean) * factor + beta);
         });
         put::<T>(run.outputs.get_mut(1), means.into_iter());
-        put::<T>(run.outputs.get_mut(2), channels.iter().map(|channel| channel.precision.to_f64()));
+        let spread =
+            |c: usize| if self.name == V1 { variances[c] } else { channels[c].precision.to_f64() };
+        put::<T>(run.outputs.get_mut(2), (0..lanes.len).map(spread));
         if let Some(saved) = run.saved {
             saved.set(channels);
         }
@@ -154,7 +161,7 @@ impl BatchNorm {
 
 impl Operator for BatchNorm {
     fn name(&self) -> &str {
-        "BatchNorm"
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {

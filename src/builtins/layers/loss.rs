@@ -234,20 +234,27 @@ impl Operator for Output {
 
 /// Declares that each element of its input is a loss.
 struct MakeLoss {
+    name: &'static str,
     scale: f64,
     normalization: Normalization,
     /// The elements above this are the valid ones.
     threshold: f64,
 }
 
-pub(super) fn make_loss(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+pub(super) fn make_loss(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     let (scale, threshold) = (attrs.or("grad_scale", 1.0)?, attrs.or("valid_thresh", 0.0)?);
-    Ok(Arc::new(MakeLoss { scale, threshold, normalization: normalization(attrs)? }))
+    Ok(Arc::new(MakeLoss { name, scale, threshold, normalization: normalization(attrs)? }))
+}
+
+/// MXNet's `make_loss` accepts the attributes of `MakeLoss`, and heeds none of them.
+pub(super) fn unscaled_loss(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    attrs.ignore(&["grad_scale", "valid_thresh", "normalization"]);
+    Ok(Arc::new(MakeLoss { name, scale: 1.0, threshold: 0.0, normalization: Normalization::None }))
 }
 
 impl Operator for MakeLoss {
     fn name(&self) -> &str {
-        "MakeLoss"
+        self.name
     }
 
     fn traits(&self) -> Traits {

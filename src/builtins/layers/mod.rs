@@ -19,7 +19,8 @@ use crate::operator::{Entry, known};
 pub(crate) use fused::{FusedConvolution, writes_state};
 
 pub(super) const ENTRIES: &[Entry] = &[
-    Entry { names: &["BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm"], build: batch_norm::build },
+    Entry { names: &["BatchNorm", "CuDNNBatchNorm"], build: batch_norm::build },
+    Entry { names: &[batch_norm::V1], build: batch_norm::build },
     Entry { names: &["Convolution", "Convolution_v1"], build: convolution::convolution },
     Entry { names: &["Deconvolution"], build: convolution::deconvolution },
     Entry { names: &["Dropout"], build: dropout::build },
@@ -30,9 +31,11 @@ pub(super) const ENTRIES: &[Entry] = &[
     Entry { names: &["LinearRegressionOutput"], build: loss::linear },
     Entry { names: &["LogisticRegressionOutput"], build: loss::logistic },
     Entry { names: &["LRN"], build: normalize::local_response },
-    Entry { names: &["MakeLoss", "make_loss"], build: loss::make_loss },
+    Entry { names: &["MakeLoss"], build: loss::make_loss },
+    Entry { names: &["make_loss"], build: loss::unscaled_loss },
     Entry { names: &["Pad", "pad"], build: resample::pad },
-    Entry { names: &["Pooling", "Pooling_v1"], build: pooling::build },
+    Entry { names: &["Pooling"], build: pooling::build },
+    Entry { names: &[pooling::V1], build: pooling::build },
     Entry { names: &["SoftmaxOutput", "Softmax"], build: loss::softmax },
     Entry { names: &["UpSampling"], build: resample::upsampling },
 ];

@@ -1,4 +1,4 @@
-//! `Pooling`.
+//! `Pooling` and `Pooling_v1`.
 
 use std::sync::Arc;
 
@@ -7,11 +7,16 @@ use smallvec::smallvec;
 use super::float_data;
 use super::window::{Window, check_layout};
 use crate::base::{Error, Result, Shape, Spec, with_float};
-use crate::kernels::cpu::pooling::{self, Pool, Winners};
+use crate::kernels::cpu::pooling::{self, Divisor, Pool, Winners};
 use crate::kernels::cpu::window::Axis;
 use crate::operator::{AttrReader, Backward, Forward, Op, Operator, Slot, Specs, Traits};
 
+/// The older operator. Its padding is zeros, even to a maximum, whose gradient goes to every element
+/// that equals it. Its mean divides by the whole kernel, even where that overhangs the padding.
+pub(super) const V1: &str = "Pooling_v1";
+
 struct Pooling {
+    name: &'static str,
     pool: Pool,
     /// `None` pools each plane whole.
     window: Option<Window>,
@@ -19,12 +24,16 @@ struct Pooling {
     round_up: bool,
 }
 
-pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+pub(super) fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     attrs.ignore(&["cudnn_off", "p_value", "kernel", "stride", "pad"]);
-    check_layout(attrs)?;
-    let counts_padding = attrs.or("count_include_pad", None)?.unwrap_or(true);
-    let pools = [("max", Pool::Max), ("avg", Pool::Mean { counts_padding }), ("sum", Pool::Sum)];
+    let divisor = match attrs.or("count_include_pad", None)? {
+        Some(false) => Divisor::Inputs,
+        _ if name == V1 => Divisor::Kernel,
+        _ => Divisor::Padded,
+    };
+    let pools = [("max", Pool::Max), ("avg", Pool::Mean(divisor)), ("sum", Pool::Sum)];
     Ok(Arc::new(Pooling {
+        name,
         pool: attrs.choice("pool_type", Some(Pool::Max), &pools)?,
         round_up: attrs.choice(
             "pooling_convention",
@@ -32,6 +41,7 @@ pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
             &[("valid", false), ("full", true)],
         )?,
         window: if attrs.or("global_pool", false)? {
+            check_layout(attrs)?;
             None
         } else {
             Some(Window::read(attrs, false)?)
@@ -40,6 +50,10 @@ pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
 }
 
 impl Pooling {
+    fn is_old_maximum(&self) -> bool {
+        self.name == V1 && self.pool == Pool::Max
+    }
+
     fn over(&self, data: &Shape) -> Result<pooling::Pooling> {
         let [y, x] = match self.window {
             Some(window) => window.over(data, self.round_up)?,
@@ -57,7 +71,7 @@ impl Pooling {
 
 impl Operator for Pooling {
     fn name(&self) -> &str {
-        "Pooling"
+        self.name
     }
 
     fn traits(&self) -> Traits {
@@ -77,7 +91,11 @@ impl Operator for Pooling {
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (x, pooling) = (run.inputs[0], self.over(run.inputs[0].shape())?);
         with_float!(x.dtype(), T => {
-            let winners = pooling.forward::<T>(x.slice(), run.outputs[0].slice_mut(), run.saved.is_some())?;
+            let (x, y) = (x.slice::<T>(), run.outputs[0].slice_mut());
+            if self.is_old_maximum() {
+                return pooling.max_with_zeros(x, y);
+            }
+            let winners = pooling.forward(x, y, run.saved.is_some())?;
             if let Some((saved, winners)) = run.saved.zip(winners) {
                 saved.set(winners);
             }
@@ -86,15 +104,20 @@ impl Operator for Pooling {
     }
 
     fn keeps(&self, _: Slot, _: &[bool]) -> bool {
-        false
+        self.is_old_maximum()
     }
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
         let dy = run.out_grad(0);
+        let kept = self.is_old_maximum().then(|| (run.input(0), run.output(0)));
         let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
         let pooling = self.over(dx.shape())?;
         with_float!(dy.dtype(), T => {
-            pooling.backward(run.saved.get::<Winners<T>>().as_deref(), dy.slice(), dx.slice_mut());
+            let (dy, dx) = (dy.slice::<T>(), dx.slice_mut());
+            match kept {
+                Some((x, y)) => pooling.backward_to_ties(x.slice(), y.slice(), dy, dx),
+                None => pooling.backward(run.saved.get::<Winners<T>>().as_deref(), dy, dx),
+            }
             Ok(())
         })
     }

@@ -20,6 +20,9 @@ pub(in crate::builtins) fn samples() -> Vec<Sample> {
         unary("Pooling", "kernel=(2, 2); pad=(1, 0)"),
         unary("Pooling", "kernel=(2, 2); stride=(2, 2); pool_type=avg; pooling_convention=full"),
         unary("Pooling", "global_pool=True; pool_type=sum"),
+        unary("Pooling_v1", "kernel=(2, 2); pad=(1, 0)"),
+        unary("Pooling_v1", "kernel=(2, 2); stride=(2, 2); pool_type=avg; pooling_convention=full"),
+        Sample::new("BatchNorm_v1", "", &[&[4, 3], &[3], &[3], &[3], &[3]]).within(4, 0.5, 2.0),
         norm("fix_gamma=False", &[2, 3, 4]),
         norm("axis=-1", &[5, 3]),
         norm("fix_gamma=False; use_global_stats=True", &[2, 3, 2]),
@@ -35,6 +38,7 @@ pub(in crate::builtins) fn samples() -> Vec<Sample> {
         Sample::new("LinearRegressionOutput", "", &[&[2, 3], &[2, 3]]).unchecked(loss),
         Sample::new("LogisticRegressionOutput", "", &[&[2, 1], &[2]]).unchecked(loss),
         unary("MakeLoss", "").unchecked(loss),
+        unary("make_loss", "").unchecked(loss),
     ];
     samples.extend(["", "mode=channel", "mode=spatial"].map(|attrs| unary("L2Normalization", attrs)));
     samples.extend(["", "act_type=rrelu", "act_type=elu", "act_type=selu", "act_type=gelu"].map(|attrs| unary("LeakyReLU", attrs)));

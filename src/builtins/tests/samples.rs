@@ -45,6 +45,7 @@ pub(in crate::builtins) fn samples() -> Vec<Sample> {
         Sample::new("FullyConnected", "num_hidden=4", &[data, &[4, 6], &[4]]),
         Sample::new("FullyConnected", "num_hidden=4; no_bias=1; flatten=0", &[data, &[4, 2]]),
         Sample::new("Concat", "num_args=3", &[data, &[2, 0, 2], &[2, 1, 2]]),
+        Sample::new("stack", "num_args=2; axis=-2", &[data, data]),
         Sample::new("broadcast_like", "", &[&[1, 3, 1], data]),
         Sample::new("take", "axis=1", &[data, &[2, 3]]).indices(1, 3),
         Sample::new("pick", "axis=1", &[data, &[2, 2]]).indices(1, 3),

@@ -1,6 +1,6 @@
 //! From a document to a graph.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{CUSTOM, CUSTOM_TYPE, Description, Document, old_annotation};
@@ -13,51 +13,97 @@ use crate::operator::{Attrs, Op};
 /// operators. The description has the node's annotations among its attributes.
 pub(crate) type Resolver<'a> = dyn FnMut(&Description, &[Graph]) -> Result<Option<Op>> + 'a;
 
-/// The operators that nothing supplies.
+/// Everything that keeps a document from being built.
 #[derive(Default)]
-struct Unknown {
+struct Obstacles {
+    /// The operators that nothing supplies.
     operators: BTreeSet<String>,
     custom: BTreeSet<String>,
+    /// Each different fault, and the places that have it.
+    faults: Vec<(Error, Vec<String>)>,
+    /// Where in `faults` each message is.
+    seen: HashMap<String, usize>,
 }
 
-impl Unknown {
-    fn into_error(self) -> Error {
-        let sentence = |names: BTreeSet<String>, kind: &str, mend: &str| {
-            let names = Vec::from_iter(names);
-            (!names.is_empty()).then(|| format!("{kind}: {} ({mend})", names.join(", ")))
+impl Obstacles {
+    /// The value of `result`. An error is noted instead.
+    fn note<T>(&mut self, result: Result<T>, place: impl FnOnce() -> String) -> Option<T> {
+        let error = match result {
+            Ok(value) => return Some(value),
+            Err(error) => error,
         };
-        let sentences = [
-            sentence(self.operators, "unknown operators", "load the library that defines each"),
-            sentence(self.custom, "unregistered Custom types", "call register_op for each"),
+        let index = *self.seen.entry(error.to_string()).or_insert_with(|| {
+            self.faults.push((error, Vec::new()));
+            self.faults.len() - 1
+        });
+        self.faults[index].1.push(place());
+        None
+    }
+
+    fn into_error(self) -> Error {
+        let listed = |names: BTreeSet<String>, kind: &str, mend: &str| {
+            let names = Vec::from_iter(names).join(", ");
+            (!names.is_empty()).then(|| Error::argument(format!("{kind}: {names} ({mend})")))
+        };
+        let placed = |(error, places): (Error, Vec<String>)| match places.len() - 1 {
+            0 => error.at(&places[0]),
+            more => error.at(format_args!("{} and {more} more", places[0])),
+        };
+        let register = "call register_op for each; a package must do that in its __init__, since a \
+                        call at its top level runs only while it precompiles";
+        let unknown = [
+            listed(self.operators, "unknown operators", "load the library that defines each"),
+            listed(self.custom, "unregistered Custom types", register),
         ];
-        Error::argument(sentences.into_iter().flatten().collect::<Vec<_>>().join("; "))
+        let errors = unknown.into_iter().flatten().chain(self.faults.into_iter().map(placed));
+        match <[Error; 1]>::try_from(Vec::from_iter(errors)) {
+            Ok([error]) => error,
+            Err(errors) => {
+                let lines: String = errors.iter().map(|error| format!("\n  {error}")).collect();
+                Error::argument(format!(
+                    "it cannot be loaded, for {} reasons:{lines}",
+                    errors.len()
+                ))
+            }
+        }
     }
 }
 
 impl Document {
-    /// The graph of the nodes that the heads depend on.
+    /// The graph of the nodes that the heads depend on. An error lists all that stands in the way.
     pub(crate) fn build(&self, resolver: &mut Resolver) -> Result<Graph> {
-        let mut unknown = Unknown::default();
-        let graph = self.try_build(resolver, &mut unknown);
-        let graph = graph.and_then(|graph| graph.ok_or_else(|| unknown.into_error()));
-        graph.map_err(|error| error.at(&self.source))
+        let mut obstacles = Obstacles::default();
+        let graph = self.try_build("", resolver, &mut obstacles);
+        graph.ok_or_else(|| obstacles.into_error().at(&self.source))
     }
 
-    /// `None` if an operator is unknown.
-    fn try_build(&self, resolver: &mut Resolver, unknown: &mut Unknown) -> Result<Option<Graph>> {
-        let order = self.order()?;
+    /// `None` if it added to `obstacles`. `within` starts the place of each.
+    fn try_build(
+        &self,
+        within: &str,
+        resolver: &mut Resolver,
+        obstacles: &mut Obstacles,
+    ) -> Option<Graph> {
+        let place = |node: usize| format!("{within}node {node} ({})", self.nodes[node].name);
+        let (order, cycles) = self.order();
+        for &position in &cycles {
+            let error = Error::argument("it depends on itself, through a cycle of inputs");
+            obstacles.note::<()>(Err(error), || place(position));
+        }
         let mut operations: Vec<Option<Operation>> = vec![None; self.nodes.len()];
         let mut annotations = vec![Attrs::new(); self.nodes.len()];
-        let mut complete = true;
         for &position in &order {
             let node = &self.nodes[position];
             let notes =
                 node.attrs.iter().filter(|(key, _)| node.op.is_none() || is_annotation(key));
             annotations[position].extend(notes.map(|(key, value)| (key.clone(), value.clone())));
             let Some(name) = &node.op else { continue };
-            let operation = resolve(node, name, resolver, unknown);
-            let Some(operation) = operation.map_err(|error| self.at(position, error))? else {
-                complete = false;
+            let body = |body: &Document| {
+                body.try_build(&format!("{}: its subgraph: ", place(position)), resolver, obstacles)
+            };
+            let bodies = node.subgraphs.iter().map(body).collect();
+            let operation = resolve(node, name, bodies, resolver, obstacles);
+            let Some(Some(operation)) = obstacles.note(operation, || place(position)) else {
                 continue;
             };
             for (key, value) in &node.attrs {
@@ -69,47 +115,47 @@ impl Document {
             }
             operations[position] = Some(operation);
         }
-        if !complete {
-            return Ok(None);
-        }
         let mut built = vec![None; self.nodes.len()];
         for position in order {
             let notes = std::mem::take(&mut annotations[position]);
             let node = self.node(position, operations[position].take(), notes, &built);
-            built[position] = Some(node.map_err(|error| self.at(position, error))?);
+            built[position] = obstacles.note(node, || place(position)).flatten();
         }
-        let heads = outputs(&self.heads, &built).map_err(|error| error.at("\"heads\""))?;
-        Ok(Some(Graph::new(heads)))
+        let heads = obstacles.note(outputs(&self.heads, &built), || format!("{within}\"heads\""));
+        heads.flatten().map(Graph::new)
     }
 
+    /// `None` if its operator or one of its inputs could not be made.
     fn node(
         &self,
         position: usize,
         operation: Option<Operation>,
         annotations: Attrs,
         built: &[Option<Arc<Node>>],
-    ) -> Result<Arc<Node>> {
-        let Description { name, inputs, .. } = &self.nodes[position];
+    ) -> Result<Option<Arc<Node>>> {
+        let Description { op, name, inputs: edges, .. } = &self.nodes[position];
         let origin = || Origin::Loaded(self.source.clone());
+        let inputs = outputs(edges, built)?;
         let Some(operation) = operation else {
-            return Ok(Node::variable(name.clone(), annotations, origin()));
+            return Ok(op.is_none().then(|| Node::variable(name.clone(), annotations, origin())));
         };
-        let mut inputs = outputs(inputs, built)?;
         let signature = operation.op.signature();
         // Before MXNet 0.9 a file listed no auxiliary states.
-        if inputs.len() == signature.arguments.len() && operation.op.positions().is_none() {
-            inputs.extend(signature.auxiliary.iter().map(|state| Output {
-                node: Node::variable(format!("{name}_{state}"), Attrs::new(), origin()),
-                index: 0,
-            }));
+        let is_old = edges.len() == signature.arguments.len() && operation.op.positions().is_none();
+        if !is_old {
+            signature.check_arity(edges.len())?;
         }
-        signature.check_arity(inputs.len())?;
+        let Some(mut inputs) = inputs else { return Ok(None) };
+        inputs.extend(signature.auxiliary.iter().filter(|_| is_old).map(|state| Output {
+            node: Node::variable(format!("{name}_{state}"), Attrs::new(), origin()),
+            index: 0,
+        }));
         let inputs = (0..inputs.len()).map(|i| inputs[operation.position(i)].clone()).collect();
-        Node::apply(name.clone(), operation, inputs, annotations, origin())
+        Node::apply(name.clone(), operation, inputs, annotations, origin()).map(Some)
     }
 
-    /// The nodes that the heads depend on, each after its inputs.
-    fn order(&self) -> Result<Vec<usize>> {
+    /// The nodes that the heads depend on, each after its inputs, and those at which a cycle closes.
+    fn order(&self) -> (Vec<usize>, BTreeSet<usize>) {
         #[derive(Clone, Copy)]
         enum Mark {
             New,
@@ -117,7 +163,7 @@ impl Document {
             Done,
         }
         let mut marks = vec![Mark::New; self.nodes.len()];
-        let mut order = Vec::new();
+        let (mut order, mut cycles) = (Vec::new(), BTreeSet::new());
         let mut stack: Vec<_> = self.heads.iter().rev().map(|head| (head.node, false)).collect();
         while let Some((position, expanded)) = stack.pop() {
             match marks[position] {
@@ -132,30 +178,29 @@ impl Document {
                     marks[position] = Mark::Done;
                     order.push(position);
                 }
-                Mark::Open => {
-                    let error = Error::argument("it depends on itself, through a cycle of inputs");
-                    return Err(self.at(position, error));
-                }
+                Mark::Open => drop(cycles.insert(position)),
             }
         }
-        Ok(order)
-    }
-
-    fn at(&self, position: usize, error: Error) -> Error {
-        error.at(format_args!("node {position} ({})", self.nodes[position].name))
+        (order, cycles)
     }
 }
 
-/// `None` if its operator, or one in its subgraphs, is unknown.
+/// `None` if its operator is unknown, which is noted, or one of its `bodies` could not be built.
 fn resolve(
     node: &Description,
     name: &str,
+    bodies: Vec<Option<Graph>>,
     resolver: &mut Resolver,
-    unknown: &mut Unknown,
+    unknown: &mut Obstacles,
 ) -> Result<Option<Operation>> {
-    let bodies = node.subgraphs.iter().map(|body| body.try_build(resolver, unknown));
-    let bodies = bodies.collect::<Result<Vec<_>>>().map_err(|error| error.at("its subgraph"))?;
-    let Some(subgraphs) = bodies.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let Some(subgraphs) = bodies.into_iter().collect::<Option<Vec<_>>>() else {
+        // Without its bodies, the resolver can still tell whether it knows the operator at all.
+        if matches!(resolver(node, &[]), Ok(None)) && name != CUSTOM && REGISTRY.get(name).is_none()
+        {
+            unknown.operators.insert(name.to_owned());
+        }
+        return Ok(None);
+    };
     let mut attrs = node.attrs.clone();
     attrs.retain(|key, _| !is_annotation(key));
     let operation = match resolver(node, &subgraphs)? {
@@ -178,9 +223,10 @@ fn resolve(
     Ok(Some(Operation { subgraphs, ..operation }))
 }
 
-fn outputs(edges: &[Edge], built: &[Option<Arc<Node>>]) -> Result<Vec<Output>> {
+/// `None` if one of the nodes could not be built.
+fn outputs(edges: &[Edge], built: &[Option<Arc<Node>>]) -> Result<Option<Vec<Output>>> {
     let output = |&Edge { node, index }: &Edge| {
-        let node = built[node].clone().expect("a node is built after its inputs");
+        let Some(node) = built[node].clone() else { return Ok(None) };
         let count = node.output_count();
         if index >= count {
             return Err(Error::argument(format!(
@@ -188,7 +234,7 @@ fn outputs(edges: &[Edge], built: &[Option<Arc<Node>>]) -> Result<Vec<Output>> {
                 node.name
             )));
         }
-        Ok(Output { node, index })
+        Ok(Some(Output { node, index }))
     };
-    edges.iter().map(output).collect()
+    Ok(edges.iter().map(output).collect::<Result<Vec<_>>>()?.into_iter().collect())
 }

@@ -23,9 +23,21 @@ pub(crate) enum Pool {
     /// The first of the largest values, or NaN if there is one.
     Max,
     Sum,
-    Mean {
-        counts_padding: bool,
-    },
+    Mean(Divisor),
+}
+
+/// The positions of a window that a mean counts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Divisor {
+    Inputs,
+    /// The inputs and the padding, but not what overhangs that.
+    Padded,
+    Kernel,
+}
+
+/// How many positions of the window of `output` lie in the input or its padding.
+fn padded_len(axis: Axis, output: usize) -> usize {
+    (axis.input + 2 * axis.pad).saturating_sub(output * axis.stride).min(axis.kernel)
 }
 
 /// Undilated windows over planes that are not empty.
@@ -49,10 +61,9 @@ impl Pooling {
         let window = |output: usize| {
             let count = match self.pool {
                 Pool::Max | Pool::Sum => 1,
-                Pool::Mean { counts_padding: false } => axis.covered(output).len(),
-                Pool::Mean { counts_padding: true } => (axis.input + 2 * axis.pad)
-                    .saturating_sub(output * axis.stride)
-                    .min(axis.kernel),
+                Pool::Mean(Divisor::Inputs) => axis.covered(output).len(),
+                Pool::Mean(Divisor::Padded) => padded_len(axis, output),
+                Pool::Mean(Divisor::Kernel) => axis.kernel,
             };
             (axis.covered(output), T::from_f64(count.max(1) as f64))
         };
@@ -97,6 +108,54 @@ impl Pooling {
         });
         pieces.into_iter().try_for_each(|(.., result)| result)?;
         Ok(remember.then_some(Winners(winners)))
+    }
+
+    /// Fills `output` with maxima in which the padding takes part, as zeros.
+    pub(crate) fn max_with_zeros<T: Real>(&self, input: &[T], output: &mut [T]) -> Result<()> {
+        self.forward(input, output, false)?;
+        let lengths = |axis: Axis| {
+            Vec::from_iter((0..axis.output).map(|i| (axis.covered(i).len(), padded_len(axis, i))))
+        };
+        let (ys, xs) = (lengths(self.y), lengths(self.x));
+        for (row, (height, padded_height)) in output.chunks_mut(xs.len()).zip(ys.iter().cycle()) {
+            for (y, (width, padded_width)) in row.iter_mut().zip(&xs) {
+                let padded = padded_height * padded_width;
+                if padded == 0 {
+                    *y = T::neg_infinity();
+                } else if height * width < padded && *y < T::zero() {
+                    *y = T::zero();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills `in_grad`, giving a window's whole gradient to each input that equals its output.
+    pub(crate) fn backward_to_ties<T: Real>(
+        &self,
+        input: &[T],
+        output: &[T],
+        out_grad: &[T],
+        in_grad: &mut [T],
+    ) {
+        let (area, pooled) = self.areas();
+        let planes = PIECE.div_ceil(area);
+        parallel_chunks(in_grad, planes * area, |index, in_grad| {
+            in_grad.fill(T::zero());
+            for (dx, plane) in in_grad.chunks_exact_mut(area).zip(index * planes..) {
+                for window in 0..pooled {
+                    let at = plane * pooled + window;
+                    let columns = self.x.covered(window % self.x.output);
+                    for row in self.y.covered(window / self.x.output) {
+                        for pixel in columns.clone().map(|column| row * self.x.input + column) {
+                            if input[plane * area + pixel] == output[at] {
+                                dx[pixel] += out_grad[at];
+                            }
+                        }
+                    }
+                }
+            }
+        });
     }
 
     /// Fills `in_grad`. `winners` is what `forward` returned.
@@ -281,13 +340,9 @@ mod tests {
                 }
             }
             let count = match p.pool {
-                Pool::Mean { counts_padding } => {
-                    if counts_padding {
-                        padded
-                    } else {
-                        inside.len()
-                    }
-                }
+                Pool::Mean(Divisor::Inputs) => inside.len(),
+                Pool::Mean(Divisor::Padded) => padded,
+                Pool::Mean(Divisor::Kernel) => p.y.kernel * p.x.kernel,
                 Pool::Sum => 1,
                 Pool::Max => {
                     inside = Vec::from_iter(
@@ -308,7 +363,7 @@ mod tests {
     #[test]
     fn random_shapes_match_a_plain_loop() {
         let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1);
-        let means = [true, false].map(|counts_padding| Pool::Mean { counts_padding });
+        let means = [Divisor::Inputs, Divisor::Padded, Divisor::Kernel].map(Pool::Mean);
         for case in 0..200 {
             let mut up_to = |most: usize| random.random_range(1..=most);
             let mut axis = |most| {
@@ -318,7 +373,7 @@ mod tests {
                 Axis { input, output, kernel, stride, dilation: 1, pad }
             };
             let most = [2, 9, 9, 9, 9, 9, 70][case % 7];
-            let pool = [Pool::Max, Pool::Sum, means[0], means[1]][case % 4];
+            let pool = [Pool::Max, Pool::Sum, means[0], means[1], means[2]][case % 5];
             let pooling = Pooling { pool, y: axis(most), x: axis(most) };
             let planes = up_to(11);
             // Few values, so that there are ties.

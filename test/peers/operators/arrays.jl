@@ -18,7 +18,10 @@ let cases = Case[]
         add("norm", x; ord)
         add("norm", x; ord, axis = 1, keepdims = true)
     end
-    for name in ("argmax", "argmin"), axis in (0, -1), keepdims in (false, true)
+    for name in ("argmax", "argmin", "_npi_argmax", "_npi_argmin"), axis in (
+            0,
+            -1,
+        ), keepdims in (false, true)
         add(name, x; axis, keepdims, backward = false)
     end
     for name in ("softmax", "log_softmax")
@@ -89,6 +92,7 @@ let cases = Case[]
     add("tile", (2, 3); reps = (2, 1, 2))
     add("Concat", x, (2, 1, 4), x; num_args = 3)
     add("Concat", x, (2, 3, 1); num_args = 2, dim = -1)
+    foreach(axis -> add("stack", x, x; num_args = 2, axis), (0, 1, 3, -1))
     add("SliceChannel", x; num_outputs = 2, axis = -1)
     add("SliceChannel", x; num_outputs = 3, squeeze_axis = true)
     add("zeros_like", x)
@@ -110,5 +114,12 @@ let cases = Case[]
         backward = false,
     )
     add("_full"; shape = (2, 3), value = 1.5)
+    add("_zeros"; shape = (2, 3))
+    add("_ones"; shape = (2, 3), dtype = Int32)
+    add("cast_storage", x; stype = "default")
+    # The generators differ, so these leave chance no room.
+    add("_random_uniform"; shape = (2, 3), low = 3, high = 3)
+    add("_random_normal"; shape = (2, 3), loc = 3, scale = 1.0e-9, dtype = Float64)
+    add("_random_randint"; shape = (2, 3), low = 3, high = 4)
     cases
 end

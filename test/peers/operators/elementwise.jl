@@ -5,7 +5,7 @@ let cases = Case[]
 
     unary = split(
         """
-        _copy identity BlockGrad stop_gradient negative reciprocal abs sign round rint ceil floor
+        _copy BlockGrad negative reciprocal abs sign round rint ceil floor
         trunc fix square cbrt rcbrt exp expm1 sin cos tan arctan sinh cosh tanh arcsinh degrees
         radians erf logical_not relu sigmoid softsign hard_sigmoid smooth_l1""",
     )
@@ -74,11 +74,6 @@ let cases = Case[]
         add(broadcast, whole((2, 1, 5)), whole((3, 1)))
     end
     add("broadcast_mod", whole((5, 1)), whole((1, 5)); backward = false)
-    for alias in split(
-            "_add _plus _Plus _sub _minus _Minus _mul _Mul _div _Div broadcast_plus",
-        )
-        add(alias, wide, positive)
-    end
 
     for f in [last.(arithmetic); others; split("rminus rdiv rmod rpower")]
         add("_$(f)_scalar", f == "power" ? positive : wide; attrs = (; scalar = 1.7))
@@ -94,6 +89,6 @@ let cases = Case[]
     for f in [tests; "maximum"; "minimum"], scalar in (0, 3)
         add("_$(f)_scalar", whole((3, 5)); attrs = (; scalar))
     end
-    add("_MulScalar", wide; attrs = (; scalar = -2))
+    add("_mul_scalar", wide; attrs = (; scalar = -2))
     cases
 end

@@ -46,6 +46,20 @@ let cases = Case[]
     end
     add("Pooling", ones(Float32, 4, 4, 1, 1); kernel = (2, 2))
 
+    for pool_type in ("max", "avg", "sum"), pooling_convention in ("valid", "full")
+        attrs = (; pool_type, pooling_convention, kernel = (3, 4), stride = (3, 2))
+        add("Pooling_v1", image; attrs...)
+        add("Pooling_v1", within(image, -1, 0.2); pad = (2, 1), attrs...)
+        # Whole numbers tie, with each other and with the padding.
+        add(
+            "Pooling_v1",
+            Float32.(rand(Xoshiro(1), -2:0, reverse(image)));
+            pad = (1, 1),
+            attrs...,
+        )
+        add("Pooling_v1", within(image, -2, -1); global_pool = true, pad = (1, 1), attrs...)
+    end
+
     statistics(n) = ((n,), (n,), (n,), within((n,), 0.5, 2))
     add("BatchNorm", image, statistics(4)...)
     add(
@@ -60,6 +74,14 @@ let cases = Case[]
     add("BatchNorm", image, statistics(4)...; fix_gamma = false, train = false)
     add("BatchNorm", image, statistics(11)...; fix_gamma = false, axis = -1)
     add("BatchNorm", matrix, statistics(6)...; fix_gamma = false, output_mean_var = true)
+    for name in ("BatchNorm", "BatchNorm_v1"), train in (true, false), use_global_stats in (
+            true,
+            false,
+        )
+        attrs = (; fix_gamma = false, output_mean_var = true, train, use_global_stats)
+        add(name, image, statistics(4)...; attrs...)
+    end
+    add("BatchNorm_v1", matrix, statistics(6)...; momentum = 0.6)
     add("LayerNorm", signal, (13,), (13,))
     add("LayerNorm", signal, (4,), (4,); axis = 1, eps = 0.1, output_mean_var = true)
     add("LRN", image; nsize = 3)
@@ -81,7 +103,7 @@ let cases = Case[]
     add("Dropout", matrix; train = false)
     add("Embedding", indices(matrix, 7), (7, 3); input_dim = 7, output_dim = 3)
 
-    add("UpSampling", image; scale = 3, sample_type = "nearest")
+    add("UpSampling", image; scale = 3, sample_type = "nearest", num_args = 1)
     for multi_input_mode in ("concat", "sum")
         attrs = (; scale = 2, sample_type = "nearest", multi_input_mode, num_args = 2)
         add("UpSampling", (2, 3, 4, 6), (2, 3, 2, 3); attrs...)
@@ -94,6 +116,7 @@ let cases = Case[]
             scale,
             sample_type = "bilinear",
             num_filter = 4,
+            num_args = 2,
         )
     end
     for mode in ("constant", "edge", "reflect")
@@ -107,6 +130,7 @@ let cases = Case[]
         add("SoftmaxOutput", image, indices((2, 9, 11), 4); multi_output = true, attrs...)
         add("SoftmaxOutput", signal, indices((2, 4), 3); preserve_shape = true, attrs...)
         add("MakeLoss", matrix; normalization, grad_scale = 2, valid_thresh = 0.1)
+        add("make_loss", matrix; normalization, grad_scale = 2, valid_thresh = 0.1)
     end
     add("SoftmaxOutput", matrix, indices((5,), 6); smooth_alpha = 0.2)
     add("SoftmaxOutput", matrix, indices(matrix, 2))
