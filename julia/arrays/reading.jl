@@ -18,4 +18,4 @@ Base.Array{T, N}(x::NDArray{<:Any, N}) where {T, N} = convert(Array{T, N}, read_
 Base.collect(x::NDArray) = read_values(x)
 
 # Whether a gradient is following `x`.
-is_tracked(x::AnyNDArray) = current_context() !== nothing && @native is_tracked(x)::Bool
+is_tracked(x::AnyNDArray) = @native is_tracked(x)::Bool

@@ -29,34 +29,40 @@ not_differentiable(@nospecialize(x)) = ArgumentError(
         "or dictionary of them",
 )
 
-# Runs `f(xs...)` under a recording, and gives its result and Rust's pullback.
+# Runs `f(xs...)` under a recording, and gives its result and its `Back`.
 function record(f, xs::Tuple)
     for x in xs
         unwrapped(x) isa NDArray || is_container(x) || throw(not_differentiable(x))
     end
+    # The caller may change its containers before the gradients are put in their places.
+    xs = map_leaves(identity, xs)::Tuple
     recording, context, inputs = @native start_recording(array_leaves(xs))::Vector{Any}
     try
         arguments = replace_arrays(constant_leaf, xs, inputs::Vector{Any})
         y = enter_context(() -> f(arguments...), context::Handle)
-        results = array_leaves(y)
+        form = map_leaves(identity, y)
+        results = array_leaves(form)
         if isempty(results)
             advice = "return an NDArray, such as sum(x), without reading it"
             throw(ArgumentError(
                 "the function being differentiated returned a $(typeof(y)); $advice",
             ))
         end
-        return y, @native finish_recording(recording::Handle, results)::Handle
+        tape, is_constant = @native finish_recording(recording::Handle, results)::Vector{Any}
+        is_constant::Bool && warn_constant(f)
+        return y, Back(tape::Handle, form, xs)
     finally
         release(recording::Handle)
     end
 end
 
-function queue_gradients(tape::Handle, xs::Tuple, seeds::Vector{Any})
-    return replace_arrays(
-        Returns(nothing),
-        xs,
-        @queue back(tape, seeds)::Vector{Any}
-    )::Tuple
+@noinline function warn_constant(@nospecialize(f))
+    message = "the gradient of $(nameof(typeof(f))) is zero, because its result does not depend on " *
+        "the arrays that it was given. Compute it from the function's arguments: the same arrays " *
+        "reached through a global or a closure are constants, and so are the results of " *
+        "stop_gradient, comparisons and conversions to integers."
+    @warn message maxlog = 1 _id = Symbol(:constant_, objectid(typeof(f)))
+    return nothing
 end
 
 # Appends the gradient of each array in `y`, from `dy`, which has the same form.
@@ -77,18 +83,20 @@ function append_seeds!(seeds::Vector{Any}, @nospecialize(y), @nospecialize(dy))
     return seeds
 end
 
+# `y` and `xs` are copies of the containers, in whose form the gradients come and go.
 struct Back{Y, X <: Tuple} <: Function
     tape::Handle
     y::Y
     xs::X
 end
 
-(back::Back)() = queue_gradients(
-    back.tape,
-    back.xs,
-    Any[nothing for _ in array_leaves(back.y)]
-)
-(back::Back)(dy) = queue_gradients(back.tape, back.xs, append_seeds!(Any[], back.y, dy))
+function queue_gradients(back::Back, seeds::Vector{Any})
+    grads = @queue back(back.tape, seeds)::Vector{Any}
+    return replace_arrays(Returns(nothing), back.xs, grads)::Tuple
+end
+
+(back::Back)() = queue_gradients(back, Any[nothing for _ in array_leaves(back.y)])
+(back::Back)(dy) = queue_gradients(back, append_seeds!(Any[], back.y, dy))
 
 Base.show(io::IO, ::Back) = print(io, "back")
 Base.show(io::IO, ::MIME"text/plain", back::Back) = show(io, back)
@@ -105,10 +113,7 @@ y, back = pullback(x -> x .^ 2, NDArray([1.0, 2.0]))
 Array(back([1.0, 10.0])[1])    # [2.0, 40.0]
 ```
 """
-function pullback(f, xs...)
-    y, tape = record(f, xs)
-    return y, Back(tape, y, xs)
-end
+pullback(f, xs...) = record(f, xs)
 
 """
     withgradient(f, xs...) -> (; val, grad)
@@ -121,15 +126,15 @@ val[]    # 5.0
 ```
 """
 function withgradient(f, xs...)
-    val, tape = record(f, xs)
+    val, back = record(f, xs)
     try
         if !(unwrapped(val) isa NDArray && length(val) == 1)
             problem = "gradient needs a result with one element, not a $(summary(val))"
             throw(ArgumentError("$problem; sum it, or use pullback"))
         end
-        return (; val, grad = queue_gradients(tape, xs, Any[nothing]))
+        return (; val, grad = queue_gradients(back, Any[nothing]))
     finally
-        release(tape)
+        release(back.tape)
     end
 end
 

@@ -1,12 +1,14 @@
 //! Queueing the backward pass of a recorded computation.
 
+use smallvec::SmallVec;
+
 use super::Pullback;
-use super::tape::{Step, Use, nested};
 use crate::base::{Error, Layout, Result, Spec, Storage};
-use crate::builtins::add_into;
+use crate::builtins::{add_into, sum_to};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
-use crate::operator::{Context, Gradient};
+use crate::operator::tape::{Step, Use};
+use crate::operator::{Context, Gradient, Record};
 
 /// The gradient of one value so far: `array` for its elements at `layout`, and zero elsewhere.
 struct Sum {
@@ -44,7 +46,9 @@ impl Sums<'_> {
 
     fn add(&mut self, at: &Use, grad: NDArray) -> Result<()> {
         if at.layout.repeats() {
-            return Err(Error::runtime("a broadcast view was recorded as an operator's input"));
+            let layout = at.layout.without_repeats();
+            let grad = sum_to(self.cx, &grad, layout.shape())?;
+            return self.add(&Use { layout, ..at.clone() }, grad);
         }
         let sum = match self.sums[at.value].take() {
             None => Sum { array: grad, layout: at.layout.clone(), owned: false },
@@ -99,9 +103,10 @@ impl Sums<'_> {
         match &step.record {
             Some(record) if out_grads.iter().any(Option::is_some) => {
                 let place = format_args!("the gradient of {}", record.op.name());
-                self.check_unchanged(step).map_err(|error| error.at(place))?;
+                self.check_unchanged(record).map_err(|error| error.at(place))?;
+                let wanted: &SmallVec<[bool; 8]> = &step.inputs.iter().map(Option::is_some).collect();
                 let grads =
-                    record.op.gradient(&Gradient { cx: self.cx, record, out_grads: &out_grads });
+                    record.op.gradient(&Gradient { cx: self.cx, record, wanted, out_grads: &out_grads });
                 let grads = grads.map_err(|error| error.at(place))?;
                 for ((at, grad), (spec, _)) in step.inputs.iter().zip(grads).zip(&record.inputs) {
                     let (Some(at), Some(grad)) = (at, grad) else { continue };
@@ -118,8 +123,8 @@ impl Sums<'_> {
         }
     }
 
-    fn check_unchanged(&self, step: &Step) -> Result<()> {
-        for (array, version) in &step.needs {
+    fn check_unchanged(&self, record: &Record) -> Result<()> {
+        for (array, version) in &record.needs {
             if Engine::global()?.version(&self.cx.scope, array.var())? != *version {
                 return Err(Error::argument(format!(
                     "it needs an array of shape {} that was changed in place after the forward \
@@ -145,14 +150,12 @@ impl Pullback {
                 "there are {wanted} results, but {given} gradients"
             )));
         }
-        if dys.iter().flatten().any(|dy| cx.tracks(dy)) {
-            return Err(nested());
-        }
         // No other task may change what a step needs between the check and the call that reads it.
-        let needs = self.steps.iter().flat_map(|step| &step.needs).map(|(array, _)| array);
-        let states = self.steps.iter().flat_map(|step| &step.record).flat_map(|record| &record.aux);
-        let arrays = needs.chain(states).chain(dys.iter().flatten());
-        let (_step, cx) = &cx.unrecorded().lazy().start_step(arrays)?;
+        let arrays = self.steps.iter().flat_map(|step| &step.record).flat_map(|record| {
+            let borrowed = record.op.captures().into_iter().flat_map(|captures| &captures.borrows);
+            record.needs.iter().map(|(array, _)| array).chain(&record.aux).chain(borrowed)
+        });
+        let (_step, cx) = &cx.lazy().start_step(arrays.chain(dys.iter().flatten()))?;
         let mut sums =
             Sums { cx, sums: std::iter::repeat_with(|| None).take(self.values).collect() };
         // Every gradient comes after its result, and so fails if that has.

@@ -2,17 +2,18 @@
 //!
 //! A tape follows whole buffers. Reading a view reads a part of its buffer's current value, and
 //! writing to an array gives its buffer a new value, so views and in-place updates need no rules of
-//! their own in any operator.
+//! their own in any operator. The backward pass is made of calls like any others, so a gradient
+//! that is open around it records them.
 
+mod adjoint;
 mod backward;
-mod tape;
 
 use std::sync::Arc;
 
 use crate::base::{Error, Result};
 use crate::ndarray::NDArray;
 use crate::operator::Context;
-use tape::{Tape, Use};
+use crate::operator::tape::{Log, Step, Tape, Use};
 
 /// A gradient being recorded.
 pub(crate) struct Recording {
@@ -23,16 +24,16 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
-    /// Starts to follow `xs`. Calls must use [`Recording::context`] and [`Recording::inputs`].
+    /// Starts to follow `xs`. Calls must use [`Recording::inputs`].
     pub(crate) fn start(cx: &Context, xs: &[NDArray]) -> Result<Recording> {
-        if xs.iter().any(|x| cx.tracks(x)) {
-            return Err(tape::nested());
+        let (tape, context) = (Tape::open(cx), Context { is_train: true, unrecorded: false, ..cx.clone() });
+        let mut recording = Recording { tape, context, inputs: Vec::new(), sources: Vec::new() };
+        for x in xs {
+            let (input, source) = recording.tape.watch(cx, x)?;
+            recording.inputs.push(input);
+            recording.sources.push(source);
         }
-        let tape = Arc::new(Tape::new(cx.recorder.clone()));
-        let inputs: Vec<NDArray> = xs.iter().map(NDArray::with_new_identity).collect();
-        let sources = inputs.iter().map(|x| tape.watch(cx, x)).collect::<Result<_>>()?;
-        let context = Context { recorder: Some(tape.clone()), is_train: true, ..cx.clone() };
-        Ok(Recording { tape, context, inputs, sources })
+        Ok(recording)
     }
 
     pub(crate) fn context(&self) -> &Context {
@@ -48,7 +49,7 @@ impl Recording {
     pub(crate) fn finish(&self, ys: &[NDArray]) -> Result<Pullback> {
         let results = ys.iter().map(|y| Ok((y.clone(), self.tape.result(&self.context, y)?)));
         let results = results.collect::<Result<_>>();
-        let tape::Log { steps, values, states, .. } = self.tape.close();
+        let Log { steps, values, states, .. } = self.tape.close();
         let sources = (self.inputs.iter().zip(&self.sources))
             .map(|(x, at)| (x.clone(), at.clone().filter(|_| !states.contains(&x.identity()))))
             .collect();
@@ -64,13 +65,20 @@ impl Drop for Recording {
 
 /// A recorded computation, whose gradients can be taken any number of times.
 pub struct Pullback {
-    steps: Vec<tape::Step>,
+    steps: Vec<Step>,
     values: usize,
     sources: Vec<(NDArray, Option<Use>)>,
     results: Vec<(NDArray, Option<Use>)>,
 }
 
 impl Pullback {
+    /// Whether some input could have a gradient, and yet no result depends on any.
+    #[cfg(feature = "julia")]
+    pub(crate) fn is_constant(&self) -> bool {
+        let is_followed = |(_, at): &(NDArray, Option<Use>)| at.is_some();
+        self.sources.iter().any(is_followed) && !self.results.iter().any(is_followed)
+    }
+
     /// Queues the gradient of each input, given that of the result, or ones for `None`. An integer
     /// input's gradient is `None`.
     pub fn back(&self, cx: &Context, dy: Option<&NDArray>) -> Result<Vec<Option<NDArray>>> {

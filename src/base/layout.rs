@@ -66,6 +66,12 @@ impl Layout {
         !self.contiguous && self.shape.iter().zip(&self.strides).any(|(&n, &s)| n > 1 && s == 0)
     }
 
+    /// Each element once: the dimensions along which they repeat have length one.
+    pub(crate) fn without_repeats(&self) -> Layout {
+        let lengths = self.shape.iter().zip(&self.strides).map(|(&n, &s)| if s == 0 { 1 } else { n });
+        Layout::strided(lengths.collect(), self.strides.clone(), self.offset)
+    }
+
     /// The same elements in the same order under `shape`, or `None` if strides cannot express it.
     pub(crate) fn reshape(&self, shape: Shape) -> Result<Option<Layout>> {
         if shape.count() != self.shape.count() {

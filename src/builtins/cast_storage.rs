@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use crate::base::{Result, Spec, Storage};
 use crate::kernels::cpu::copy::{Conversion, copy};
 use crate::ndarray::{NDArray, Parts};
-use crate::operator::{Call, Context, Entry, Forward, Gradient, Op, Operands, Operator, Slot};
+use crate::operator::{Call, Context, Entry, Forward, Gradient, Op, Operator, Slot};
 use crate::operator::{Specs, Traits, known};
 use crate::storage::Scratch;
 
@@ -44,16 +44,12 @@ impl Operator for CastStorage {
     }
 
     fn start(&self, call: Call) {
-        match &call.invocation.operands {
-            Operands::Forward { inputs, outputs }
-                if inputs[0].is_sparse() || outputs[0].is_sparse() =>
-            {
-                let (x, y) = (inputs[0].clone(), outputs[0].clone());
-                // SAFETY: the call holds `x`, and holds `y` for writing.
-                call.run_with(move |_, _| unsafe { convert(&x, &y) });
-            }
-            _ => call.run(),
+        let (x, y) = (call.invocation.inputs[0].clone(), call.invocation.outputs[0].clone());
+        if !x.is_sparse() && !y.is_sparse() {
+            return call.run();
         }
+        // SAFETY: the call holds `x`, and holds `y` for writing.
+        call.run_with(move |_, _| unsafe { convert(&x, &y) });
     }
 
     fn keeps(&self, _: Slot, _: &[bool]) -> bool {

@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 use triomphe::Arc;
 
 use super::{CallbackOp, Root};
-use crate::base::{Device, Error, Result};
+use crate::base::{Device, Error, Phase, Result};
 use crate::engine::{Engine, Scope};
 use crate::ndarray::NDArray;
-use crate::operator::{Call, Context, Invocation, Operands};
+use crate::operator::{Call, Context, Invocation};
 use crate::storage::Buffer;
 
 /// What a request has until it is finished. The rest stays until Julia collects it, and so is small.
@@ -39,23 +39,19 @@ pub(crate) struct Request {
 /// arguments, states and outputs, and for backward also the output and the input gradients.
 #[inline]
 fn each_array(call: &Invocation, mut visit: impl FnMut(Option<&NDArray>, bool)) {
-    match &call.operands {
-        Operands::Forward { inputs, outputs } => {
-            inputs.iter().for_each(|array| visit(Some(array), false));
-            call.aux.iter().chain(outputs).for_each(|array| visit(Some(array), true));
-        }
-        Operands::Backward(arrays) => {
-            arrays.inputs.iter().for_each(|array| visit(array.as_ref(), false));
-            call.aux.iter().for_each(|array| visit(Some(array), true));
-            let reads = arrays.outputs.iter().chain(&arrays.out_grads);
-            reads.for_each(|array| visit(array.as_ref(), false));
-            arrays.in_grads.iter().for_each(|array| visit(array.as_ref(), true));
-        }
-    }
+    let Some((_, arrays)) = call.as_backward() else {
+        call.inputs.iter().for_each(|array| visit(Some(array), false));
+        return call.aux.iter().chain(&call.outputs).for_each(|array| visit(Some(array), true));
+    };
+    arrays.inputs.into_iter().for_each(|array| visit(array, false));
+    call.aux.iter().for_each(|array| visit(Some(array), true));
+    arrays.outputs.into_iter().chain(arrays.out_grads).for_each(|array| visit(array, false));
+    arrays.in_grads.into_iter().for_each(|array| visit(array, true));
 }
 
 fn callback_op(call: &Invocation) -> &CallbackOp {
-    (&*call.op as &dyn Any).downcast_ref().expect("only a callback operator posts calls")
+    let op = call.as_backward().map_or(&call.op, |(op, _)| op);
+    (&**op as &dyn Any).downcast_ref().expect("only a callback operator posts calls")
 }
 
 /// The address of the first element. A ready call's arrays all have their memory.
@@ -81,7 +77,7 @@ impl Request {
         let saved = invocation.saved.as_ref().and_then(|saved| saved.get::<Root>());
         let head = [
             op.root.id(),
-            u64::from(matches!(invocation.operands, Operands::Backward(_))),
+            u64::from(invocation.traits.phase == Phase::Backward),
             u64::from(invocation.is_train),
             invocation.seed,
             saved.map_or(0, |root| root.id()),

@@ -200,6 +200,14 @@ impl Engine {
         Some(result)
     }
 
+    /// Whether work that the two scopes queue now belongs to the same one.
+    pub(crate) fn is_same(&self, a: &Scope, b: &Scope) -> bool {
+        a.0.as_ref().map(Arc::as_ptr) == b.0.as_ref().map(Arc::as_ptr) || {
+            let key = &mut self.state.lock().key;
+            a.current(key).map(Arc::as_ptr) == b.current(key).map(Arc::as_ptr)
+        }
+    }
+
     /// How many writes have been queued on `var`, as `scope` sees it.
     pub(crate) fn version(&self, scope: &Scope, var: &Var) -> Result<u64> {
         let mut state = self.state.lock();

@@ -16,7 +16,7 @@ use super::state::State;
 use crate::base::{Error, Result};
 use crate::kernels::cuda::{Queue, philox_states};
 use crate::ndarray::NDArray;
-use crate::operator::{Call, Generators, Operands};
+use crate::operator::{Call, Generators};
 use crate::storage::Buffer;
 
 /// After a call this short, the operator's small calls run on the thread that readies them.
@@ -101,7 +101,7 @@ pub(super) fn compute(
             )
         };
     }
-    let is_forward = matches!(invocation.operands, Operands::Forward { .. });
+    let is_forward = invocation.as_backward().is_none();
     let started = Instant::now();
     // SAFETY: the tokens are this library's. The call holds every array, its outputs and mutable
     // inputs for writing, and the tables, generators and resources outlast it.

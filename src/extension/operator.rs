@@ -19,7 +19,7 @@ use crate::graph::Graph;
 use crate::kernels::cuda::Queue;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    AttrReader, Attrs, Call, Captures, Forward, Gradient, Names, Operands, Operator,
+    AttrReader, Attrs, Call, Captures, Forward, Gradient, Names, Operator,
 };
 use crate::operator::{Signature, Specs, Traits, known};
 
@@ -159,10 +159,10 @@ impl LibraryOp {
     fn run(&self, call: &Call, gpu: Option<&Queue>) -> Result<()> {
         let (definition, invocation) = (self.definition, &*call.invocation);
         let (device, saved) = (invocation.device, invocation.saved.as_deref());
-        match &invocation.operands {
-            Operands::Forward { inputs, outputs } => {
-                let inputs = self.arrange(inputs.iter().chain(&invocation.aux));
-                let outputs: Few<&NDArray> = outputs.iter().collect();
+        match invocation.as_backward() {
+            None => {
+                let inputs = self.arrange(invocation.inputs.iter().chain(&invocation.aux));
+                let outputs: Few<&NDArray> = invocation.outputs.iter().collect();
                 if !definition.create_state.any() {
                     let function = self.function(&definition.forward, device, "forward")?;
                     let kernel = Kernel::Stateless(function, &self.attrs);
@@ -180,7 +180,7 @@ impl LibraryOp {
                 }
                 Ok(())
             }
-            Operands::Backward(arrays) => {
+            Some((_, arrays)) => {
                 let state = saved.and_then(|saved| saved.get::<State>());
                 let kernel = match &state {
                     Some(state) => Kernel::Stateful(state),
@@ -189,10 +189,10 @@ impl LibraryOp {
                         Kernel::Stateless(function, &self.attrs)
                     }
                 };
-                let mut inputs: Few<&NDArray> = arrays.out_grads.iter().flatten().collect();
-                inputs.extend(self.arrange(arrays.inputs.iter().flatten().chain(&invocation.aux)));
-                inputs.extend(arrays.outputs.iter().flatten());
-                let outputs = self.arrange(arrays.in_grads.iter().flatten());
+                let mut inputs: Few<&NDArray> = arrays.out_grads.into_iter().flatten().collect();
+                inputs.extend(self.arrange(arrays.inputs.into_iter().flatten().chain(&invocation.aux)));
+                inputs.extend(arrays.outputs.into_iter().flatten());
+                let outputs = self.arrange(arrays.in_grads.into_iter().flatten());
                 compute(definition, kernel, (call, gpu), &inputs, &outputs)
             }
         }

@@ -17,8 +17,11 @@ export! {
         Ok((recording, Arc::new(context), inputs))
     }
 
-    fn nativeops_finish_recording(recording: Arc<Recording>, ys: Vec<NDArray>) -> Arc<Pullback> {
-        recording.finish(&ys).map(Arc::new)
+    /// The pullback, and whether none of `ys` depends on what is being differentiated.
+    fn nativeops_finish_recording(recording: Arc<Recording>, ys: Vec<NDArray>) -> (Arc<Pullback>, bool) {
+        let pullback = recording.finish(&ys)?;
+        let is_constant = pullback.is_constant();
+        Ok((Arc::new(pullback), is_constant))
     }
 
     fn nativeops_back(cx, pullback: Arc<Pullback>, dys: Vec<Option<NDArray>>) -> Vec<Option<NDArray>> {

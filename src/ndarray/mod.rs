@@ -30,7 +30,7 @@ struct Inner {
 #[derive(Clone)]
 pub struct NDArray(Arc<Inner>);
 
-fn new_identity() -> u64 {
+pub(crate) fn new_identity() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }

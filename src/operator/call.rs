@@ -98,22 +98,11 @@ impl<'a> Backward<'a, '_> {
     }
 }
 
-pub(crate) enum Operands {
-    Forward { inputs: Arrays, outputs: Arrays },
-    Backward(Box<BackwardOperands>),
-}
-
-pub(crate) struct BackwardOperands {
-    pub(crate) out_grads: Vec<Option<NDArray>>,
-    pub(crate) inputs: Vec<Option<NDArray>>,
-    pub(crate) outputs: Vec<Option<NDArray>>,
-    pub(crate) in_grads: Vec<Option<NDArray>>,
-}
-
 /// The engine's job for one call.
 pub(crate) struct Invocation {
     pub(crate) op: Op,
-    pub(crate) operands: Operands,
+    pub(crate) inputs: Arrays,
+    pub(crate) outputs: Arrays,
     pub(crate) aux: Vec<NDArray>,
     pub(crate) is_train: bool,
     pub(crate) device: Device,
@@ -123,7 +112,7 @@ pub(crate) struct Invocation {
     pub(crate) saved: Option<Arc<Saved>>,
     /// Which arguments a gradient is following. Empty if none.
     pub(crate) wanted: Vec<bool>,
-    pub(super) traits: Traits,
+    pub(crate) traits: Traits,
 }
 
 #[inline]
@@ -146,7 +135,7 @@ pub(super) fn views<'a, A, T>(items: &'a [A], view: impl Fn(&'a A) -> Result<T>)
 }
 
 impl Invocation {
-    pub(super) fn forward(
+    pub(crate) fn forward(
         cx: &Context,
         op: &Op,
         inputs: &[NDArray],
@@ -177,7 +166,8 @@ impl Invocation {
     ) -> Invocation {
         Invocation {
             op,
-            operands: Operands::Forward { inputs, outputs },
+            inputs,
+            outputs,
             aux: Vec::new(),
             is_train: cx.is_train,
             device,
@@ -192,18 +182,9 @@ impl Invocation {
     /// Visits every array of the call with the way that it is used.
     #[inline]
     fn each_array(&self, mut visit: impl FnMut(&NDArray, Access)) {
-        let access =
-            |array: &NDArray| if array.is_whole() { Access::Write } else { Access::Update };
-        match &self.operands {
-            Operands::Forward { inputs, outputs } => {
-                inputs.iter().for_each(|array| visit(array, Access::Read));
-                outputs.iter().for_each(|array| visit(array, access(array)));
-            }
-            Operands::Backward(arrays) => {
-                let reads = [&arrays.inputs, &arrays.outputs, &arrays.out_grads];
-                reads.into_iter().flatten().flatten().for_each(|array| visit(array, Access::Read));
-                arrays.in_grads.iter().flatten().for_each(|array| visit(array, Access::Write));
-            }
+        self.inputs.iter().for_each(|array| visit(array, Access::Read));
+        for array in &self.outputs {
+            visit(array, if array.is_whole() { Access::Write } else { Access::Update });
         }
         // A failed input must not spoil states that the call would have left as they are.
         let writes_states = self.traits.writes_states(self.is_train);
@@ -211,17 +192,7 @@ impl Invocation {
         self.aux.iter().for_each(|array| visit(array, on_states));
     }
 
-    /// The outputs of a forward call, or the input gradients of a backward one.
-    #[inline]
-    pub(super) fn results(&self) -> impl Iterator<Item = &NDArray> {
-        let (outputs, in_grads): (&[NDArray], &[Option<NDArray>]) = match &self.operands {
-            Operands::Forward { outputs, .. } => (outputs, &[]),
-            Operands::Backward(arrays) => (&[], &arrays.in_grads),
-        };
-        outputs.iter().chain(in_grads.iter().flatten())
-    }
-
-    pub(super) fn push(self: Arc<Self>, cx: &Context) -> Result<()> {
+    pub(crate) fn push(self: Arc<Self>, cx: &Context) -> Result<()> {
         if self.device != Device::Cpu && !self.traits.gpu {
             let mut arrays = Arrays::new();
             self.each_array(|array, _| arrays.push(array.clone()));
@@ -230,7 +201,7 @@ impl Invocation {
         let mut claims = Claims::default();
         self.each_array(|array, access| claims.add(array.var(), access));
         if let Some(saved) = &self.saved {
-            let is_forward = matches!(self.operands, Operands::Forward { .. });
+            let is_forward = self.traits.phase != Phase::Backward;
             claims.add(&saved.var, if is_forward { Access::Write } else { Access::Order });
         }
         if let Some(captures) = self.op.captures() {
@@ -243,10 +214,10 @@ impl Invocation {
 
     /// Takes the results' memory, and zeroes it unless the operator overwrites it all.
     fn prepare(&self) -> Result<()> {
-        for array in self.results() {
+        for array in &self.outputs {
             array.buffer().address()?;
         }
-        for array in self.results() {
+        for array in &self.outputs {
             if !self.traits.needs_zeros(array.dtype()) || array.is_sparse() {
                 continue;
             }
@@ -274,17 +245,14 @@ impl Job for Invocation {
     }
 
     fn phase(&self) -> Phase {
-        match self.operands {
-            Operands::Forward { .. } => self.traits.phase,
-            Operands::Backward(_) => Phase::Backward,
-        }
+        self.traits.phase
     }
 
     fn is_tiny(&self) -> bool {
         let mut elements = 1usize;
         let mut count = |array: &NDArray| elements = elements.saturating_add(array.shape().count());
         if self.traits.hands_on {
-            self.results().for_each(count);
+            self.outputs.iter().for_each(count);
         } else {
             self.each_array(|array, _| count(array));
         }
@@ -292,7 +260,7 @@ impl Job for Invocation {
     }
 
     fn bytes(&self) -> usize {
-        let dense = self.results().filter(|array| !array.is_sparse());
+        let dense = self.outputs.iter().filter(|array| !array.is_sparse());
         dense.map(|array| array.shape().count() * array.dtype().size()).sum()
     }
 
@@ -355,36 +323,15 @@ impl Call {
         // SAFETY: it holds these for writing, and `invoke` saw to it that they overlap nothing else,
         // except for an operator that works in place.
         let write = |array| unsafe { writable(array) };
-        let (is_train, device, seed) = (call.is_train, call.device, call.seed);
-        let aux = &mut views(&call.aux, write)?;
-        match &call.operands {
-            Operands::Forward { inputs, outputs } => call.op.forward(&mut Forward {
-                inputs: &views(inputs, read)?,
-                outputs: &mut views(outputs, write)?,
-                saved: call.saved.as_deref(),
-                aux,
-                is_train,
-                device,
-                seed,
-                gpu,
-            }),
-            Operands::Backward(arrays) => {
-                let [out_grads, inputs, outputs] =
-                    [&arrays.out_grads, &arrays.inputs, &arrays.outputs]
-                        .map(|list| views(list, |a| a.as_ref().map(read).transpose()));
-                call.op.backward(&mut Backward {
-                    out_grads: &out_grads?,
-                    inputs: &inputs?,
-                    outputs: &outputs?,
-                    in_grads: &mut views(&arrays.in_grads, |a| a.as_ref().map(write).transpose())?,
-                    saved: call.saved.as_deref().expect("a backward call follows a recorded one"),
-                    aux,
-                    is_train,
-                    device,
-                    seed,
-                    gpu,
-                })
-            }
-        }
+        call.op.forward(&mut Forward {
+            inputs: &views(&call.inputs, read)?,
+            aux: &mut views(&call.aux, write)?,
+            outputs: &mut views(&call.outputs, write)?,
+            saved: call.saved.as_deref(),
+            is_train: call.is_train,
+            device: call.device,
+            seed: call.seed,
+            gpu,
+        })
     }
 }

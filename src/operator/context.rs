@@ -2,26 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Arrays, Op, Record, Seeds};
+use super::{Arrays, Op, Seeds};
 use crate::base::{Device, Element, Error, Result, Shape};
 use crate::engine::{Blocking, Claims, Engine, Job, Reading, Reservation, Scope, StepId};
 use crate::ndarray::NDArray;
-
-/// Follows calls in order to differentiate them.
-pub(crate) trait Recorder: Send + Sync {
-    /// Whether `array` depends on what is being differentiated.
-    fn tracks(&self, array: &NDArray) -> bool;
-
-    /// Sees a call before it is queued. `queue` queues it, given the record to complete if any.
-    fn record(
-        &self,
-        cx: &Context,
-        op: &Op,
-        inputs: &[NDArray],
-        outputs: &[NDArray],
-        queue: &mut dyn FnMut(Option<&mut Record>) -> Result<()>,
-    ) -> Result<()>;
-}
 
 /// The setting in which calls are made. The default is the top level of a program.
 ///
@@ -29,7 +13,8 @@ pub(crate) trait Recorder: Send + Sync {
 #[derive(Clone, Default)]
 pub struct Context {
     pub(crate) scope: Scope,
-    pub(crate) recorder: Option<Arc<dyn Recorder>>,
+    /// Whether its calls are hidden from every gradient.
+    pub(crate) unrecorded: bool,
     pub(crate) step: StepId,
     pub(crate) is_train: bool,
     /// Whether results take their memory only when their operator runs. That suits values which the
@@ -49,7 +34,7 @@ impl Context {
 
     /// The same context, with no gradient following its calls.
     pub(crate) fn unrecorded(&self) -> Context {
-        Context { recorder: None, ..self.clone() }
+        Context { unrecorded: true, ..self.clone() }
     }
 
     /// The same context, for values that the caller will drop at once.
@@ -83,11 +68,6 @@ impl Context {
     ) -> Result<T> {
         let (_reservation, cx) = self.start_step(arrays)?;
         queue(&cx)
-    }
-
-    /// Whether a gradient is following `array`.
-    pub(crate) fn tracks(&self, array: &NDArray) -> bool {
-        self.recorder.as_ref().is_some_and(|recorder| recorder.tracks(array))
     }
 
     /// Copies `values`, in row-major order, into a new host array.

@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::call::BackwardOperands;
-use super::{Call, Context, Invocation, Operands};
+use super::{Call, Context, Invocation};
 use crate::base::{Device, Error, Result};
 use crate::engine::Engine;
 use crate::kernels::cuda::{Check, Queue};
@@ -54,24 +53,10 @@ impl Invocation {
         let cx = &cx.unrecorded().lazy();
         let read = |array: &NDArray| cx.copy_to(array, Device::Cpu);
         let blank = |array: &NDArray| cx.allocate(array.spec(), Device::Cpu);
-        let each = |arrays: &[Option<NDArray>], stage: &dyn Fn(&NDArray) -> Result<NDArray>| {
-            arrays.iter().map(|array| array.as_ref().map(stage).transpose()).collect::<Result<_>>()
-        };
-        let operands = match &self.operands {
-            Operands::Forward { inputs, outputs } => Operands::Forward {
-                inputs: inputs.iter().map(read).collect::<Result<_>>()?,
-                outputs: outputs.iter().map(blank).collect::<Result<_>>()?,
-            },
-            Operands::Backward(arrays) => Operands::Backward(Box::new(BackwardOperands {
-                out_grads: each(&arrays.out_grads, &read)?,
-                inputs: each(&arrays.inputs, &read)?,
-                outputs: each(&arrays.outputs, &read)?,
-                in_grads: each(&arrays.in_grads, &blank)?,
-            })),
-        };
         let staged = Arc::new(Invocation {
             op: self.op.clone(),
-            operands,
+            inputs: self.inputs.iter().map(read).collect::<Result<_>>()?,
+            outputs: self.outputs.iter().map(blank).collect::<Result<_>>()?,
             aux: self.aux.iter().map(read).collect::<Result<_>>()?,
             device: Device::Cpu,
             generators: self.generators.clone(),
@@ -82,7 +67,7 @@ impl Invocation {
         staged.clone().push(cx)?;
         let writes_states = self.traits.writes_states(self.is_train);
         let states = self.aux.iter().zip(&staged.aux).filter(|_| writes_states);
-        let mut written = self.results().zip(staged.results()).chain(states);
+        let mut written = self.outputs.iter().zip(&staged.outputs).chain(states);
         written.try_for_each(|(target, result)| cx.assign(target, result))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::call::{BackwardOperands, Invocation, Operands};
+use super::call::Invocation;
 use super::{Context, Op, Saved};
 use crate::base::{Device, Error, Result, Spec, Storage};
 use crate::engine::Var;
@@ -19,16 +19,22 @@ pub enum Slot {
 }
 
 /// A forward call, as much of it as its gradient needs.
+#[derive(Clone)]
 pub(crate) struct Record {
     pub(crate) op: Op,
-    pub(crate) wanted: Vec<bool>,
+    /// Which arguments some gradient follows.
+    wanted: Vec<bool>,
     pub(crate) inputs: Vec<(Spec, Option<NDArray>)>,
     pub(crate) outputs: Vec<(Spec, Option<NDArray>)>,
     pub(crate) aux: Vec<NDArray>,
-    is_train: bool,
+    /// The arrays that the gradient reads, with the versions that they must still have.
+    pub(crate) needs: Vec<(NDArray, u64)>,
+    /// Stands for the call on the tapes that recorded it, if there were several.
+    pub(super) identity: Option<u64>,
+    pub(crate) is_train: bool,
     pub(crate) device: Device,
-    seed: u64,
-    saved: Option<Arc<Saved>>,
+    pub(crate) seed: u64,
+    pub(crate) saved: Option<Arc<Saved>>,
 }
 
 impl Record {
@@ -56,6 +62,8 @@ impl Record {
             outputs: keep(outputs, Slot::Output),
             aux: aux.to_vec(),
             wanted,
+            needs: Vec::new(),
+            identity: None,
             is_train: false,
             device: Device::Cpu,
             seed: 0,
@@ -75,7 +83,8 @@ impl Record {
 /// One step of a backward pass: a forward call, and the gradients of its outputs.
 pub struct Gradient<'a> {
     pub(crate) cx: &'a Context,
-    pub(crate) record: &'a Record,
+    pub(crate) record: &'a Arc<Record>,
+    pub(crate) wanted: &'a [bool],
     /// `None` where an output was not used. They may be strided, and must not be written.
     pub(crate) out_grads: &'a [Option<NDArray>],
 }
@@ -88,7 +97,7 @@ impl Gradient<'_> {
 
     /// Whether argument `index` needs a gradient.
     pub fn wants(&self, index: usize) -> bool {
-        self.record.wanted[index]
+        self.wanted[index]
     }
 
     /// The gradient of output `index`: zeros if the output was not used.
@@ -112,66 +121,6 @@ impl Gradient<'_> {
     /// The type and shape of argument `index`, which its gradient must have too.
     pub fn input_spec(&self, index: usize) -> &Spec {
         &self.record.inputs[index].0
-    }
-
-    /// Queues the operator's own `backward`, and returns the gradients that it will fill.
-    pub fn queue_backward(&self) -> Result<Vec<Option<NDArray>>> {
-        self.queue_backward_for(|index| self.wants(index))
-    }
-
-    /// Like `queue_backward`, with a buffer for each argument that `filled` picks.
-    pub(crate) fn queue_backward_for(
-        &self,
-        filled: impl Fn(usize) -> bool,
-    ) -> Result<Vec<Option<NDArray>>> {
-        let (cx, record) = (self.cx, self.record);
-        let traits = record.op.traits();
-        let out_grad = |index| {
-            let grad = self.out_grad(index)?;
-            if traits.strided { Ok(grad) } else { cx.contiguous(&grad) }
-        };
-        let out_grads = (record.outputs.iter().enumerate())
-            .map(|(index, (spec, _))| spec.dtype.is_float().then(|| out_grad(index)).transpose())
-            .collect::<Result<_>>()?;
-        let in_grads: Vec<_> = (record.inputs.iter().enumerate())
-            .map(|(index, (spec, array))| {
-                // A sparse argument's may be far too large to be dense, and is often not wanted.
-                let spec = array.as_ref().map_or_else(|| spec.clone(), NDArray::spec);
-                filled(index).then(|| cx.allocate(spec, record.device)).transpose()
-            })
-            .collect::<Result<_>>()?;
-        self.queue_backward_into(out_grads, in_grads)
-    }
-
-    /// Queues the operator's own `backward` on these gradients, and returns `in_grads`.
-    pub(crate) fn queue_backward_into(
-        &self,
-        out_grads: Vec<Option<NDArray>>,
-        in_grads: Vec<Option<NDArray>>,
-    ) -> Result<Vec<Option<NDArray>>> {
-        let (cx, record) = (self.cx, self.record);
-        let traits = record.op.traits();
-        let arrays =
-            |list: &[(Spec, Option<NDArray>)]| list.iter().map(|(_, a)| a.clone()).collect();
-        let call = Invocation {
-            op: record.op.clone(),
-            operands: Operands::Backward(Box::new(BackwardOperands {
-                out_grads,
-                inputs: arrays(&record.inputs),
-                outputs: arrays(&record.outputs),
-                in_grads: in_grads.clone(),
-            })),
-            aux: record.aux.clone(),
-            is_train: record.is_train,
-            device: record.device,
-            seed: record.seed,
-            generators: traits.shares_generators.then(|| cx.generators()),
-            saved: record.saved.clone(),
-            wanted: record.wanted.clone(),
-            traits,
-        };
-        Arc::new(call).push(cx)?;
-        Ok(in_grads)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::call::{Invocation, copied};
-use super::{Arrays, Context, Op, Operator, Record, Specs};
+use super::{Arrays, Context, Op, Operator, Specs};
 use crate::base::{DType, Device, Error, Result, Spec};
 use crate::ndarray::NDArray;
 
@@ -49,7 +49,7 @@ impl Context {
         let has_states = !op.signature().auxiliary.is_empty();
         let is_unfit = |array| traits.needs_copy(array, device);
         let must_adapt =
-            self.recorder.is_some() || has_states || inputs.iter().chain(&outputs).any(is_unfit);
+            self.may_be_recorded() || has_states || inputs.iter().chain(&outputs).any(is_unfit);
         let op: Op = Arc::new(op);
         let queued = if must_adapt {
             self.adapt(&op, &inputs, &outputs, device)
@@ -160,7 +160,7 @@ impl Context {
             written().any(|target| target.shares_storage(array) && !in_step(target))
         };
         if !inputs.iter().chain(outputs).any(unfit) && !arguments.iter().any(clobbered) {
-            return self.record(op, inputs, outputs, device);
+            return self.submit(op, inputs, outputs, device);
         }
         let (_step, cx) = self.lazy().start_step(inputs.iter().chain(outputs))?;
         let substitute = |array: &NDArray, needed: bool, read: bool| {
@@ -179,7 +179,7 @@ impl Context {
             .collect::<Result<Arrays>>()?;
         let own_outputs =
             outputs.iter().map(|a| substitute(a, unfit(a), false)).collect::<Result<Arrays>>()?;
-        cx.record(op, &own_inputs, &own_outputs, device)?;
+        cx.submit(op, &own_inputs, &own_outputs, device)?;
         let results = own_inputs[arguments.len()..].iter().chain(&own_outputs);
         let unchanged = if traits.writes_states(self.is_train) { 0 } else { aux.len() };
         let changed = written().zip(results).skip(unchanged);
@@ -189,24 +189,21 @@ impl Context {
         Ok(())
     }
 
-    pub(super) fn record(
+    /// Records and queues a call on arrays that the operator can take as they are.
+    pub(super) fn submit(
         &self,
         op: &Op,
         inputs: &[NDArray],
         outputs: &[NDArray],
         device: Device,
     ) -> Result<()> {
-        let mut queue = |record: Option<&mut Record>| {
+        self.record(op, (inputs, outputs), None, |record| {
             let mut call = Invocation::forward(self, op, inputs, outputs, device);
             if let Some(record) = record {
                 record.link(self, &mut call);
             }
             Arc::new(call).push(self)
-        };
-        match &self.recorder {
-            Some(recorder) => recorder.record(self, op, inputs, outputs, &mut queue),
-            None => queue(None),
-        }
+        })
     }
 }
 

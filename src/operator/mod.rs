@@ -11,6 +11,7 @@ mod invoke;
 mod registry;
 mod seeds;
 mod signature;
+pub(crate) mod tape;
 mod transfer;
 
 use std::any::Any;
@@ -24,9 +25,8 @@ use crate::ndarray::NDArray;
 pub use attrs::Attrs;
 pub(crate) use attrs::{AttrReader, FromAttr};
 pub use call::{Backward, Call, Forward, Saved};
-pub(crate) use call::{Invocation, Operands};
+pub(crate) use call::Invocation;
 pub use context::Context;
-pub(crate) use context::Recorder;
 #[cfg(feature = "julia")]
 pub(crate) use gpu::has_warnings;
 pub(crate) use gpu::take_warnings;
@@ -96,6 +96,17 @@ pub trait Operator: Any + Send + Sync {
     /// `backward`. An operator whose gradient other operators compute overrides this instead.
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
         step.queue_backward()
+    }
+
+    /// Queues how each output changes when the arguments move `along` these directions, where `None`
+    /// stands for zero. That is all it takes to differentiate `backward`. What `forward` saved must
+    /// then be a constant, or a function of what the operator keeps.
+    #[doc(hidden)]
+    fn tangent(&self, _step: &Gradient, _along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        Err(Error::argument(
+            "it has no second derivative; use stop_gradient on the inner gradient if that is meant \
+             to be a constant",
+        ))
     }
 
     /// Runs one forward or backward call, whose inputs are ready. An asynchronous operator overrides

@@ -108,13 +108,13 @@ impl Context {
             return cx.assign(target, &cx.copy_to(source, target.device())?);
         }
         let op: Op = Arc::new(Transfer { from: source.device() });
-        cx.record(&op, &[cx.contiguous(source)?], from_ref(target), gpu)
+        cx.submit(&op, &[cx.contiguous(source)?], from_ref(target), gpu)
     }
 
     fn fence(&self, arrays: &[NDArray], device: Device) -> Result<NDArray> {
         let token = self.allocate(Spec::new(DType::U8, [0]), Device::Cpu)?;
         let op: Op = Arc::new(Fence { inputs: arrays.len() });
-        self.unrecorded().record(&op, arrays, from_ref(&token), device)?;
+        self.unrecorded().submit(&op, arrays, from_ref(&token), device)?;
         Ok(token)
     }
 

@@ -1,0 +1,217 @@
+//! An operator's `backward` as an operator of its own, which is queued and recorded like any other.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Recording;
+use crate::base::{Phase, Result, Spec, TensorMut};
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Arrays, Backward, Call, Captures, Forward, Gradient, Invocation, Names, Op, Operator, Record,
+    Signature, Slot, Specs, Traits,
+};
+
+/// The arrays of a backward call, with `None` for each that it does not get.
+#[derive(Clone)]
+pub(crate) struct Operands<R, W = R> {
+    pub(crate) out_grads: SmallVec<[Option<R>; 2]>,
+    pub(crate) inputs: SmallVec<[Option<R>; 4]>,
+    pub(crate) outputs: SmallVec<[Option<R>; 2]>,
+    pub(crate) in_grads: SmallVec<[Option<W>; 4]>,
+}
+
+/// Its arguments are the gradients of the forward call's outputs, and then the inputs and outputs
+/// that were kept. Its outputs are the gradients of the forward call's arguments.
+pub(crate) struct Adjoint {
+    pub(crate) forward: Arc<Record>,
+    /// Which arrays are present.
+    form: Operands<(), Spec>,
+}
+
+/// The next of `items` for each slot that is present.
+fn spread<S, T, All: FromIterator<Option<T>>>(
+    slots: &[Option<S>],
+    items: &mut impl Iterator<Item = T>,
+) -> All {
+    slots.iter().map(|slot| slot.as_ref().and_then(|_| items.next())).collect()
+}
+
+impl Adjoint {
+    /// Sorts the arguments and the outputs of one of its calls.
+    fn operands<R, W>(
+        &self,
+        arguments: impl IntoIterator<Item = R>,
+        outputs: impl IntoIterator<Item = W>,
+    ) -> Operands<R, W> {
+        let (form, arguments) = (&self.form, &mut arguments.into_iter());
+        Operands {
+            out_grads: spread(&form.out_grads, arguments),
+            inputs: spread(&form.inputs, arguments),
+            outputs: spread(&form.outputs, arguments),
+            in_grads: spread(&form.in_grads, &mut outputs.into_iter()),
+        }
+    }
+}
+
+impl Invocation {
+    /// If this is a backward call, the operator that it belongs to and its arrays.
+    #[inline]
+    pub(crate) fn as_backward(&self) -> Option<(&Op, Operands<&NDArray>)> {
+        let op = (self.traits.phase == Phase::Backward).then_some(&*self.op as &dyn Any)?;
+        let adjoint: &Adjoint = op.downcast_ref()?;
+        Some((&adjoint.forward.op, adjoint.operands(&self.inputs, &self.outputs)))
+    }
+}
+
+impl Operator for Adjoint {
+    fn name(&self) -> &str {
+        self.forward.op.name()
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        let Operands { out_grads, inputs, outputs, in_grads } = &self.form;
+        let arguments = out_grads.iter().chain(inputs).chain(outputs).flatten().count();
+        Signature::with_arguments(Names::Numbered("data", arguments))
+            .auxiliary(self.forward.op.signature().auxiliary)
+            .outputs(Names::Numbered("gradient", in_grads.iter().flatten().count()))
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { phase: Phase::Backward, random: false, ..self.forward.op.traits() }
+    }
+
+    fn infer(&self, _: &mut [Option<Spec>]) -> Result<Specs> {
+        Ok(self.form.in_grads.iter().flatten().cloned().collect())
+    }
+
+    fn start(&self, call: Call) {
+        self.forward.op.start(call);
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        // SAFETY: each result is used through its new handle alone, until this returns.
+        let results = run.outputs.iter().map(|result| unsafe { TensorMut::new(result.alias()) });
+        let mut arrays = self.operands(run.inputs.iter().copied(), results);
+        self.forward.op.backward(&mut Backward {
+            out_grads: &arrays.out_grads,
+            inputs: &arrays.inputs,
+            outputs: &arrays.outputs,
+            in_grads: &mut arrays.in_grads,
+            aux: run.aux,
+            saved: run.saved.expect("a backward call follows a recorded one"),
+            is_train: run.is_train,
+            device: run.device,
+            seed: run.seed,
+            gpu: run.gpu,
+        })
+    }
+
+    fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
+        matches!(slot, Slot::Input(_))
+    }
+
+    /// With `g` for the gradients of its results, it has added `g · (Jᵀ dy)` to what is being
+    /// differentiated. That is `(J g) · dy`, the forward operator's tangent along `g` weighted by `dy`.
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        let arguments = (0..step.wanted.len()).map(|index| step.input(index).cloned());
+        let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
+        let seeds = self.form.out_grads.iter().flatten().count();
+        let varied: Vec<usize> = (seeds..arguments.len()).filter(|&i| step.wants(i)).collect();
+        let originals: Vec<NDArray> = varied.iter().map(|&i| arguments[i].clone()).collect();
+        let recording = Recording::start(step.cx, &originals)?;
+        varied.iter().zip(recording.inputs()).for_each(|(&i, x)| arguments[i] = x.clone());
+
+        let arrays = self.operands(arguments, step.out_grads.iter().cloned());
+        let along: Vec<_> = arrays.in_grads.into_iter().map(Option::flatten).collect();
+        let mut record = Record::clone(&self.forward);
+        let kept = record.inputs.iter_mut().chain(&mut record.outputs);
+        kept.zip(arrays.inputs.into_iter().chain(arrays.outputs)).for_each(|(k, x)| k.1 = x);
+        let forward = Gradient {
+            cx: &step.cx.with_training(record.is_train),
+            record: &Arc::new(record),
+            wanted: &along.iter().map(Option::is_some).collect::<Vec<_>>(),
+            out_grads: &arrays.out_grads,
+        };
+        let tangents = self.forward.op.tangent(&forward, &along)?;
+
+        let weighted = tangents.into_iter().zip(&arrays.out_grads).filter(|(_, dy)| dy.is_some());
+        let (tangents, dys): (Vec<_>, Vec<_>) = weighted.map(|(t, dy)| (t, dy.clone())).unzip();
+        let mut grads: Vec<_> = tangents.iter().cloned().map(Some).collect();
+        grads.resize(step.wanted.len(), None);
+        if !varied.is_empty() {
+            let found = recording.finish(&tangents)?.queue(step.cx, &dys)?;
+            varied.into_iter().zip(found).for_each(|(index, grad)| grads[index] = grad);
+        }
+        Ok(grads)
+    }
+
+    fn captures(&self) -> Option<&Captures> {
+        self.forward.op.captures()
+    }
+}
+
+impl Gradient<'_> {
+    /// Queues the operator's own `backward`, and returns the gradients that it will fill.
+    pub fn queue_backward(&self) -> Result<Vec<Option<NDArray>>> {
+        self.queue_backward_for(|index| self.wants(index))
+    }
+
+    /// Like `queue_backward`, with a buffer for each argument that `filled` picks.
+    pub(crate) fn queue_backward_for(
+        &self,
+        filled: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Option<NDArray>>> {
+        let (cx, record) = (self.cx, self.record);
+        let traits = record.op.traits();
+        let out_grad = |index| {
+            let grad = self.out_grad(index)?;
+            if traits.strided { Ok(grad) } else { cx.contiguous(&grad) }
+        };
+        let out_grads = (record.outputs.iter().enumerate())
+            .map(|(index, (spec, _))| spec.dtype.is_float().then(|| out_grad(index)).transpose())
+            .collect::<Result<_>>()?;
+        let in_grads: Vec<_> = (record.inputs.iter().enumerate())
+            .map(|(index, (spec, array))| {
+                // A sparse argument's may be far too large to be dense, and is often not wanted.
+                let spec = array.as_ref().map_or_else(|| spec.clone(), NDArray::spec);
+                filled(index).then(|| cx.allocate(spec, record.device)).transpose()
+            })
+            .collect::<Result<_>>()?;
+        self.queue_backward_into(out_grads, in_grads)
+    }
+
+    /// Queues the operator's own `backward` on these gradients, and returns `in_grads`.
+    pub(crate) fn queue_backward_into(
+        &self,
+        out_grads: Vec<Option<NDArray>>,
+        in_grads: Vec<Option<NDArray>>,
+    ) -> Result<Vec<Option<NDArray>>> {
+        let (cx, record) = (self.cx, self.record);
+        let present = |array: &Option<NDArray>| array.as_ref().map(drop);
+        let form = Operands {
+            out_grads: out_grads.iter().map(present).collect(),
+            inputs: record.inputs.iter().map(|(_, array)| present(array)).collect(),
+            outputs: record.outputs.iter().map(|(_, array)| present(array)).collect(),
+            in_grads: in_grads.iter().map(|grad| grad.as_ref().map(NDArray::spec)).collect(),
+        };
+        let op: Op = Arc::new(Adjoint { forward: record.clone(), form });
+        let kept = record.inputs.iter().chain(&record.outputs).map(|(_, array)| array);
+        let inputs: Vec<_> =
+            out_grads.iter().chain(kept).flatten().chain(&record.aux).cloned().collect();
+        let outputs: Arrays = in_grads.iter().flatten().cloned().collect();
+        cx.record(&op, (&inputs, &outputs), Some(record), |own| {
+            let call = Invocation {
+                is_train: record.is_train,
+                seed: record.seed,
+                saved: record.saved.clone(),
+                wanted: self.wanted.to_vec(),
+                ..Invocation::forward(cx, &op, &inputs, &outputs, record.device)
+            };
+            own.into_iter().for_each(|own| own.device = record.device);
+            Arc::new(call).push(cx)
+        })?;
+        Ok(in_grads)
+    }
+}
