@@ -15,6 +15,7 @@ finally
     pop!(LOAD_PATH)
 end
 
+include("runtime/internals.jl")
 include("ffi/types.jl")
 include("runtime/context.jl")
 include("ffi/native.jl")
@@ -49,7 +50,10 @@ include("broadcast/activations.jl")
 include("broadcast/lowering.jl")
 include("broadcast/style.jl")
 include("broadcast/dual.jl")
+include("broadcast/trees.jl")
 include("broadcast/callback.jl")
+include("broadcast/eager.jl")
+include("broadcast/unfused.jl")
 include("broadcast/scalars.jl")
 include("arrays/views.jl")
 include("arrays/indexing.jl")

@@ -48,7 +48,9 @@ function record(f, xs::Tuple)
                 "the function being differentiated returned a $(typeof(y)); $advice",
             ))
         end
-        tape, is_constant = @native finish_recording(recording::Handle, results)::Vector{Any}
+        tape, is_constant = @native finish_recording(recording::Handle, results)::Vector{
+            Any,
+        }
         is_constant::Bool && warn_constant(f)
         return y, Back(tape::Handle, form, xs)
     finally
@@ -56,8 +58,16 @@ function record(f, xs::Tuple)
     end
 end
 
+# A function's name, or where it was written if it has none. It shows nothing that it has captured.
+function described(@nospecialize(f))
+    name = string(f isa Function ? nameof(f) : nameof(typeof(f)))
+    startswith(name, '#') || return name
+    method = first(methods(f))
+    return "the function at $(method.file):$(method.line)"
+end
+
 @noinline function warn_constant(@nospecialize(f))
-    message = "the gradient of $(nameof(typeof(f))) is zero, because its result does not depend on " *
+    message = "a gradient is zero, because the result of $(described(f)) does not depend on " *
         "the arrays that it was given. Compute it from the function's arguments: the same arrays " *
         "reached through a global or a closure are constants, and so are the results of " *
         "stop_gradient, comparisons and conversions to integers."

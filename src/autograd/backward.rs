@@ -104,9 +104,14 @@ impl Sums<'_> {
             Some(record) if out_grads.iter().any(Option::is_some) => {
                 let place = format_args!("the gradient of {}", record.op.name());
                 self.check_unchanged(record).map_err(|error| error.at(place))?;
-                let wanted: &SmallVec<[bool; 8]> = &step.inputs.iter().map(Option::is_some).collect();
-                let grads =
-                    record.op.gradient(&Gradient { cx: self.cx, record, wanted, out_grads: &out_grads });
+                let wanted: &SmallVec<[bool; 8]> =
+                    &step.inputs.iter().map(Option::is_some).collect();
+                let grads = record.op.gradient(&Gradient {
+                    cx: self.cx,
+                    record,
+                    wanted,
+                    out_grads: &out_grads,
+                });
                 let grads = grads.map_err(|error| error.at(place))?;
                 for ((at, grad), (spec, _)) in step.inputs.iter().zip(grads).zip(&record.inputs) {
                     let (Some(at), Some(grad)) = (at, grad) else { continue };

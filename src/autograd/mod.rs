@@ -26,7 +26,8 @@ pub(crate) struct Recording {
 impl Recording {
     /// Starts to follow `xs`. Calls must use [`Recording::inputs`].
     pub(crate) fn start(cx: &Context, xs: &[NDArray]) -> Result<Recording> {
-        let (tape, context) = (Tape::open(cx), Context { is_train: true, unrecorded: false, ..cx.clone() });
+        let (tape, context) =
+            (Tape::open(cx), Context { is_train: true, unrecorded: false, ..cx.clone() });
         let mut recording = Recording { tape, context, inputs: Vec::new(), sources: Vec::new() };
         for x in xs {
             let (input, source) = recording.tape.watch(cx, x)?;

@@ -68,7 +68,8 @@ impl Layout {
 
     /// Each element once: the dimensions along which they repeat have length one.
     pub(crate) fn without_repeats(&self) -> Layout {
-        let lengths = self.shape.iter().zip(&self.strides).map(|(&n, &s)| if s == 0 { 1 } else { n });
+        let lengths =
+            self.shape.iter().zip(&self.strides).map(|(&n, &s)| if s == 0 { 1 } else { n });
         Layout::strided(lengths.collect(), self.strides.clone(), self.offset)
     }
 

@@ -123,6 +123,12 @@ impl Reading {
         self.held(|done| done.spoiled().map_or(Ok(()), |failure| Err(done.engine.reveal(failure))))
     }
 
+    /// Whether `check` would succeed. A failure stays unseen.
+    #[cfg(feature = "julia")]
+    pub(crate) fn is_good(&self) -> Result<bool> {
+        self.held(|done| Ok(done.spoiled().is_none()))
+    }
+
     /// Clears the variable's failure if its bytes are those of the last good write.
     pub(crate) fn recover(&self) -> Result<()> {
         self.held(|done| {

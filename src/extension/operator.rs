@@ -18,9 +18,7 @@ use crate::formats::symbol::Document;
 use crate::graph::Graph;
 use crate::kernels::cuda::Queue;
 use crate::ndarray::NDArray;
-use crate::operator::{
-    AttrReader, Attrs, Call, Captures, Forward, Gradient, Names, Operator,
-};
+use crate::operator::{AttrReader, Attrs, Call, Captures, Forward, Gradient, Names, Operator};
 use crate::operator::{Signature, Specs, Traits, known};
 
 /// The annotation that adds trailing inputs, which inference does not see.
@@ -190,7 +188,9 @@ impl LibraryOp {
                     }
                 };
                 let mut inputs: Few<&NDArray> = arrays.out_grads.into_iter().flatten().collect();
-                inputs.extend(self.arrange(arrays.inputs.into_iter().flatten().chain(&invocation.aux)));
+                inputs.extend(
+                    self.arrange(arrays.inputs.into_iter().flatten().chain(&invocation.aux)),
+                );
                 inputs.extend(arrays.outputs.into_iter().flatten());
                 let outputs = self.arrange(arrays.in_grads.into_iter().flatten());
                 compute(definition, kernel, (call, gpu), &inputs, &outputs)

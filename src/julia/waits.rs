@@ -121,6 +121,10 @@ export! {
         ticket.reading()?.check()
     }
 
+    fn nativeops_is_good(ticket: Arc<Ticket>) -> bool {
+        ticket.reading()?.is_good()
+    }
+
     fn nativeops_recover(ticket: Arc<Ticket>) {
         ticket.reading()?.recover()
     }

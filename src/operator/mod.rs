@@ -24,8 +24,8 @@ use crate::engine::Var;
 use crate::ndarray::NDArray;
 pub use attrs::Attrs;
 pub(crate) use attrs::{AttrReader, FromAttr};
-pub use call::{Backward, Call, Forward, Saved};
 pub(crate) use call::Invocation;
+pub use call::{Backward, Call, Forward, Saved};
 pub use context::Context;
 #[cfg(feature = "julia")]
 pub(crate) use gpu::has_warnings;

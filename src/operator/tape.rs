@@ -214,11 +214,14 @@ impl Context {
         let mut tapes = Tapes::new();
         if self.may_be_recorded() {
             let followers = FOLLOWERS.lock();
-            tapes.extend(identities.into_iter().filter_map(|i| followers.get(&i)).flatten().cloned());
+            tapes.extend(
+                identities.into_iter().filter_map(|i| followers.get(&i)).flatten().cloned(),
+            );
             drop(followers);
             tapes.sort_unstable_by_key(Arc::as_ptr);
             tapes.dedup_by_key(|tape| Arc::as_ptr(tape));
-            tapes.retain(|tape| Engine::global().is_ok_and(|e| e.is_same(&tape.scope, &self.scope)));
+            tapes
+                .retain(|tape| Engine::global().is_ok_and(|e| e.is_same(&tape.scope, &self.scope)));
         }
         tapes
     }
@@ -271,7 +274,8 @@ impl Context {
 
         let dependants = seen.iter().filter(|seen| seen.depends).count();
         let wanted = (0..arguments.len()).map(|i| seen.iter().any(|s| s.arguments[i].is_some()));
-        let mut record = (dependants > 0).then(|| Record::new(op, inputs, outputs, wanted.collect()));
+        let mut record =
+            (dependants > 0).then(|| Record::new(op, inputs, outputs, wanted.collect()));
         let versioned = |array: &NDArray| Ok((array.clone(), version(self, array)?));
         if let Some(record) = &mut record {
             let kept = record.inputs.iter().filter_map(|(_, array)| array.as_ref());

@@ -1,4 +1,5 @@
 using LinearAlgebra: Diagonal
+using Random: Random
 using NativeOps: ELEMENT_TYPES, KERNELS, Lowering, is_element, lower!
 
 include("../support/children.jl")
@@ -255,7 +256,151 @@ end
         check(f, 0.7, (1.6,))
         check(f, 1.6, (), (0.7,))
     end
+    # Each of Base's mathematical functions, of one number or two.
+    for name in names(Base.Math), before in ((), (1.6,))
+        f = getfield(Base.Math, name)
+        at = outcome(() -> f(before..., 0.7)) isa DomainError ? 1.7 : 0.7
+        outcome(() -> f(before..., at)) isa Float64 && check(f, at, before)
+    end
+    foreach(f -> check(f, 0.0), (sinc, cosc))
+    for f in (
+            v -> hypot(v, 2),
+            v -> hypot(v, 2.0f0 * v, 3),
+            v -> atan(v, 2),
+            v -> prod(sincos(v)) + prod(sincosd(v)) + prod(sincospi(v)),
+            v -> ldexp(v, 3) + frexp(5v)[1] + modf(5v)[1] + rem2pi(9v, RoundNearest),
+            v -> float(v) * floor(Int, 5v) + round(v; digits = 1) + eps(v),
+            v -> fma(v, v, 1) + copysign(v, -1) + clamp(v, 0, typemax(v)) + fld(5v, 2),
+        )
+        check(f, 0.71)
+    end
     @test isempty(wrong)
+    @test same(only(gradient(x -> sum(sind.(x)), x)), deg2rad.(cosd.(a)))
+end
+
+@testset "what was not selected has no say" begin
+    by_x(f, values...) = Array(only(gradient(x -> sum(f(x)), NDArray([values...]))))
+    safe(v) = ifelse(v > 20, v, log1p(exp(v)))
+    for f in (
+            x -> safe.(x),
+            x -> ifelse.(x .> 20, x, log1p.(exp.(x))),
+            x -> (soft = log1p.(exp.(x)); ifelse.(x .> 20, x, soft)),
+            x -> (soft = (v -> log1p(exp(v))).(x); ifelse.(x .> 20, x, soft)),
+            x -> (x .> 20) .* x .+ (x .<= 20) .* log1p.(exp.(x)),
+        )
+        @test by_x(f, 100.0f0, 0.0f0) == [1, 0.5]
+    end
+    @test by_x(x -> max.(sqrt.(x), 1), 0.0, 4.0) == [0, 0.25]
+    @test by_x(x -> relu.(log.(x)), 0.0, 4.0) == [0, 0.25]
+    @test by_x(x -> clamp.(1 ./ x, 0, 1), 0.0, 4.0) == [0, -1 / 16]
+    @test by_x(x -> sqrt.(x)[2:2], 0.0, 4.0) == [0, 0.25]
+    @test by_x(x -> maximum(log.(x)), 0.0, 4.0) == [0, 0.25]
+    @test by_x(x -> hypot.(x, 0), 0.0, 4.0) == [0, 1]
+    # What was selected keeps its own trouble.
+    @test isequal(by_x(x -> ifelse.(x .>= 0, sqrt.(x) .* sqrt.(x), x), 0.0, 4.0), [NaN, 1])
+    @test by_x(x -> sqrt.(x), 0.0) == [Inf]
+end
+
+mutable struct Gain
+    value::Float64
+end
+
+amplify(v, gain::Gain) = v * gain.value
+const SHARED = Gain(1)
+
+@testset "Julia's state counts as it is at the call" begin
+    function discounted(x)
+        γ, s = 1.0, 0.0
+        for _ in 1:3
+            s += sum(v -> γ * v^2, x)
+            γ *= 0.5
+        end
+        return s
+    end
+    function through(make)
+        return function (x)
+            gain = Gain(1)
+            parts = map(1:3) do t
+                gain.value = SHARED.value = t
+                make(x, gain)
+            end
+            gain.value = SHARED.value = NaN
+            return sum(sum, parts)
+        end
+    end
+    function counted(x)
+        calls = 0
+        next = v -> (calls += 1) * v
+        y = next.(x) .+ 2 .* next.(next.(x))
+        return sum(y) + 1000 * calls
+    end
+    function noisy(x)
+        Random.seed!(1)
+        return sum(map(v -> v^2 * rand(), x)) + rand()
+    end
+    plain = [2.0, 3.0]
+    @test discounted(plain) == 22.75
+    for f in (
+            discounted,
+            through((x, gain) -> map(v -> gain.value * v^2, x)),
+            through((x, gain) -> amplify.(x .* x, Ref(gain))),
+            through((x, _) -> (v -> amplify(v^2, SHARED)).(x) .+ x),
+            counted,
+            noisy,
+        )
+        (; val, grad) = withgradient(f, NDArray(plain))
+        step(i) = 1.0e-4 .* (1:2 .== i)
+        @test val[] ≈ f(NDArray(plain))[] ≈ f(plain)
+        @test Array(grad[1]) ≈
+            [(f(plain + step(i)) - f(plain - step(i))) / 2.0e-4 for i in 1:2]
+    end
+
+    function running_sum(x)
+        total = 0.0
+        return sum(map(v -> total += v, x))
+    end
+    @test running_sum(NDArray(plain))[] == 7
+    refused = @test_logs min_level = Base.CoreLogging.Error gradient(
+        running_sum,
+        NDArray(plain),
+    )
+    @test_throws "given before" Array(refused[1])
+    seen = Any[]
+    logged = x -> sum(v -> (push!(seen, v); v^2), x)
+    @test Array(only(
+        @test_logs (:warn, r"keeps values") gradient(logged, NDArray(plain))
+    )) ==
+        [4, 6]
+    @test seen == plain && all(v -> v isa Float64, seen)
+
+    # Errors still belong to the result, and a failure that nobody has read is still reported.
+    gain = Gain(2)
+    @test outcome(() -> Array((v -> sqrt(-gain.value * v)).(NDArray(plain)))) isa
+        DomainError
+    amplify.(sqrt.(-NDArray(plain)), Ref(gain))
+    @test outcome(synchronize) isa DomainError
+
+    @eval redefined(v) = v + 1
+    gate = Base.Event()
+    held = FunctionOp(x -> (wait(gate); copy(x)))(NDArray(plain))
+    before = invokelatest(broadcast, @eval(redefined), held)
+    Base.delete_method(only(methods(@eval(redefined))))
+    @eval redefined(v) = v + 2
+    notify(gate)
+    @test Array(before) == [3, 4]
+end
+
+@testset "an expression that Julia computes is one step in the order" begin
+    gain = Gain(1)
+    for f in (v -> v + 1, v -> v + oftype(v, gain.value))
+        total = NativeOps.zeros(1)
+        @sync for _ in 1:4
+            Threads.@spawn for _ in 1:1500
+                total .= f.(total)
+            end
+        end
+        @test Array(total) == [6000]
+    end
 end
 
 @testset "a 0-dimensional array acts like a number" begin

@@ -25,7 +25,10 @@ end
 @testset "what counts as an input" begin
     @test gradient_of(a -> sum(a .* x)) == [1, 2, 3]
     @test gradient_of(a -> sum(a .* stop_gradient(a))) == [1, 2, 3]
-    @test gradient_of(_ -> sum(x)) == [0, 0, 0]
+    unrelated = _ -> sum(x)
+    twice() = (gradient_of(unrelated), gradient_of(unrelated))
+    @test (@test_logs (:warn, r"does not depend") twice()) == ([0, 0, 0], [0, 0, 0])
+    @test_logs gradient((a, _) -> sum(a), x, x)
     da, db = gradient((a, b) -> sum(a + b), x, x)
     da .+= 1
     @test (Array(da), Array(db)) == ([2, 2, 2], [1, 1, 1])
@@ -66,13 +69,91 @@ end
             (_ -> 1.0, ("returned a Float64",)),
             (changes, ("changed in place",)),
             (behind_its_back, ("changed in place",)),
-            (a -> sum(gradient(sum, a)[1]), ("through gradient",)),
-            (a -> sum(gradient(b -> sum(a .* b), x)[1]), ("through gradient",)),
+            (a -> sum(gradient(sum ∘ increment, a)[1]), ("no second derivative",)),
         ]
         @test says(caught(() -> gradient(f, x)), ArgumentError, words...)
     end
     @test gradient_of(a -> sum(a .* gradient(b -> sum(b .* b), stop_gradient(a))[1])) ==
         [2, 4, 6]
+end
+
+@testset "an array is followed whichever task holds it" begin
+    requests, replies = Channel(1), Channel(1)
+    worker = @async foreach(
+        ((f, v),) -> put!(
+            replies,
+            try
+                invokelatest(f, v)
+            catch e
+                e
+            end,
+        ),
+        requests,
+    )
+    ask(f, v) = (put!(requests, (f, v)); take!(replies))
+    @test gradient_of(a -> sum(ask(v -> v.^2, a))) == [2, 4, 6]
+    @test gradient_of(a -> sum(ask(v -> increment((u -> u^2).(v)), a))) == [2, 4, 6]
+    @test gradient_of(a -> (b = 2a; ask(v -> v .+= a, b); sum(b))) == [3, 3, 3]
+    @test says(
+        caught(() -> gradient(a -> throw(ask(Array, a)), x)),
+        ArgumentError,
+        "being differentiated",
+    )
+    @test gradient_of(a -> sum(a .* ask(Array, stop_gradient(a)))) == [1, 2, 3]
+    close(requests)
+    wait(worker)
+end
+
+@testset "containers that change meanwhile" begin
+    params = Dict(Symbol(:p, i) => NDArray([1.0 * i]) for i in 1:10)
+    loss(p) = sum(i * sum(p[Symbol(:p, i)]) for i in 1:10)
+    grow!(d) = foreach(i -> d[Symbol(:extra, i)] = x, 1:20)
+    right(grads) = length(grads) == 10 && all(i -> Array(grads[Symbol(:p, i)]) == [i], 1:10)
+    own = copy(params)
+    @test right(gradient(p -> (grow!(own); loss(p)), own)[1])
+    @test right(gradient(p -> (grow!(p); loss(p)), params)[1])
+    _, back = pullback(loss, params)
+    grow!(params)
+    @test right(back()[1])
+    ys, back = pullback(a -> [2a, 3a], x)
+    reverse!(push!(ys, x))
+    @test Array(back([1, 0])[1]) == [2, 2, 2]
+end
+
+@testset "a state that is a part of a followed array" begin
+    function normalised(p)
+        buffer = 1 .* p
+        y = batchnorm(
+            view(buffer, 1:1),
+            view(buffer, 2:2),
+            reshape(x, 1, 3),
+            view(buffer, 3:3),
+            NDArray([1.0]),
+        )
+        return sum(y) + 10 * sum(buffer)
+    end
+    @test gradient_of(normalised, NDArray(ones(4))) ≈ [10, 13, 0, 10]
+end
+
+@testset "gradients of gradients" begin
+    @test gradient_of(a -> sum(gradient(sum, a)[1])) == [0, 0, 0]
+    @test gradient_of(a -> sum(gradient(b -> sum(a .* b), x)[1])) == [1, 1, 1]
+    slope(f) = a -> sum(gradient(f, a)[1])
+    @test gradient_of(slope(slope(a -> sum(a.^4)))) == 24 .* [1, 2, 3]
+    # The inner gradient takes the outer one's variable for a constant.
+    @test gradient_of(a -> sum(a .* gradient(b -> sum(a .+ b), a)[1])) == [1, 1, 1]
+    _, back = pullback(a -> a.^2, x)
+    @test gradient_of(dy -> sum(back(dy)[1])) == [2, 4, 6]
+    # The backward of an operator may depend on its input through what it saved.
+    remembers = Callback(
+        (ctx, x, y) -> (ctx.saved = 2x; y .= x.^2),
+        (ctx, dy, _, _, dx) -> dx .= dy .* ctx.saved,
+    )
+    @test says(
+        caught(() -> gradient(slope(sum ∘ remembers), x)),
+        ArgumentError,
+        "no second derivative",
+    )
 end
 
 @testset "check_gradient" begin

@@ -169,6 +169,36 @@ fn a_gradient_keeps_only_what_it_reads() {
 }
 
 #[test]
+fn two_derivatives_of_every_function_match_finite_differences() {
+    let cx = Context::default();
+    for &(func, arity) in Func::ALL {
+        let builder = Builder::default();
+        let args: Vec<Expr> = (0..arity).map(|_| builder.input(DType::F64)).collect();
+        let Ok(program) = builder.finish(Expr::apply(func, &args).cast(DType::F64)) else {
+            continue;
+        };
+        let compiled = &*Box::leak(Box::new(Compiled::new("test", program)));
+        let at = [if func == Func::Acosh { 1.7 } else { 0.7 }, 2.0, 0.4];
+        // The order of `Zeta` is a constant.
+        let varied = if func == Func::Zeta { 1 } else { arity };
+        let f = |cx: &Context, xs: &[NDArray]| compiled.apply(cx, xs, &[]);
+        for (i, j) in (0..varied).flat_map(|i| (0..varied).map(move |j| (i, j))) {
+            let df = |cx: &Context, xs: &[NDArray]| Ok(cx.gradient(xs, f)?.swap_remove(i).unwrap());
+            for g in [&f as &dyn Fn(&Context, &[NDArray]) -> Result<NDArray>, &df] {
+                let moved = |step: f64| {
+                    let xs = (0..arity).map(|k| vector(&[at[k] + if k == j { step } else { 0.0 }]));
+                    xs.collect::<Vec<_>>()
+                };
+                let value = |y: NDArray| cx.to_vec::<f64>(&y).unwrap()[0];
+                let [above, below] = [1e-6, -1e-6].map(|step| value(g(&cx, &moved(step)).unwrap()));
+                let slope = value(cx.gradient(&moved(0.0), g).unwrap().swap_remove(j).unwrap());
+                assert!((slope - (above - below) / 2e-6).abs() < 1e-7, "{func:?} {i} {j}: {slope}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_mixed_gradient_has_its_inputs_type_and_shape() {
     static PRODUCT: Formula = Formula::new("product", |x, _| x[0] * x[1]);
     let cx = Context::default();

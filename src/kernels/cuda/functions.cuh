@@ -57,6 +57,7 @@ template <class T> T magnitude(T x) {
 
 template <class T> T sign(T x) { return x > T(0) ? T(1) : x < T(0) ? T(-1) : x; }
 template <class T> T relu(T x) { return x < T(0) ? T(0) : x; }
+template <class T> T annul(T a, T b) { return a != a && b == 0 ? T(0) : a; }
 template <class T> T invert(T x) { return T(~x); }
 inline bool invert(bool x) { return !x; }
 
@@ -81,4 +82,26 @@ template <class T> T digamma(T argument) {
     f64 tail = r * (1. / 240 - r * (1. / 132 - r * (691. / 32760)));
     tail = r * (1. / 12 - r * (1. / 120 - r * (1. / 252 - tail)));
     return T(sum + log(x) - 0.5 / x - tail);
+}
+
+// Hurwitz's function of a positive argument: a sum, and then Euler and Maclaurin's series.
+inline f64 zeta_of_positive(f64 x, f64 s) {
+    const f64 divisors[] = {12, -720, 30240, -1209600, 47900160, -1307674368000. / 691};
+    f64 sum = 0;
+    for (; x < 16 + 2 * s; x += 1) sum += pow(x, -s);
+    f64 tail = 0.5, factor = s / x;
+    for (int k = 0; k < 6; k++) {
+        tail += factor / divisors[k];
+        factor *= (s + 2 * k + 1) * (s + 2 * k + 2) / (x * x);
+    }
+    return sum + pow(x, 1 - s) / (s - 1) + tail * pow(x, -s);
+}
+
+template <class T> T zeta(T argument, T order) {
+    const f64 x = argument, s = order, fraction = x - floor(x);
+    if (!(s >= 2 && s < 100 && s == floor(s)) || (x <= 0 && fraction == 0)) return nan("");
+    if (!(x <= 0)) return T(zeta_of_positive(x, s));
+    if (fraction == 1) return T(pow(x, -s));
+    f64 negative_terms = zeta_of_positive(1 - fraction, s) - zeta_of_positive(1 - x, s);
+    return T(zeta_of_positive(fraction, s) + pow(-1.0, s) * negative_terms);
 }

@@ -89,6 +89,7 @@ fn spelling(func: Func) -> &'static str {
         Add => "add", Sub => "subtract", Mul => "multiply", Div => " / ", Neg => "negate",
         Fma => "fma", Quot => "quotient", Rem => "rest_of", Pow => "power",
         Min => "least", Max => "greatest", Abs => "magnitude", Sign => "sign", Relu => "relu",
+        Annul => "annul",
         Select => unreachable!("it is no function in C++"),
         Eq => " == ", Ne => " != ", Lt => " < ", Le => " <= ",
         And => " & ", Or => " | ", Xor => " ^ ", Not => "invert",
@@ -102,6 +103,6 @@ fn spelling(func: Func) -> &'static str {
         Sinh => "sinh", Cosh => "cosh", Tanh => "tanh",
         Asinh => "asinh", Acosh => "acosh", Atanh => "atanh",
         Sigmoid => "sigmoid", Softplus => "softplus", Erf => "erf", ErfInv => "erfinv",
-        Gamma => "tgamma", LogGamma => "lgamma", Digamma => "digamma",
+        Gamma => "tgamma", LogGamma => "lgamma", Digamma => "digamma", Zeta => "zeta",
     }
 }

@@ -103,6 +103,21 @@ impl<'a> Expr<'a> {
         self.builder.nodes.borrow()[self.position].dtype
     }
 
+    /// If this selects between a value and a constant zero: the value, and where it is selected.
+    pub(super) fn as_masked(self) -> Option<(Self, Self)> {
+        let nodes = self.builder.nodes.borrow();
+        let (Kind::Apply(Func::Select), &[condition, a, b]) =
+            (nodes[self.position].kind, &nodes[self.position].args[..])
+        else {
+            return None;
+        };
+        let [a_is_zero, b_is_zero] = [a, b].map(|arg| nodes[arg].kind == Kind::Const(0));
+        drop(nodes);
+        let [condition, a, b] =
+            [condition, a, b].map(|position| Expr { position, weak: false, ..self });
+        b_is_zero.then_some((a, condition)).or_else(|| a_is_zero.then(|| (b, !condition)))
+    }
+
     /// Converts as `Kind::Cast` does, and to `Bool` by comparing with zero. The result is not weak.
     pub(crate) fn cast(self, dtype: DType) -> Self {
         let kind = self.builder.nodes.borrow()[self.position].kind;

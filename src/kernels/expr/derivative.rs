@@ -1,6 +1,9 @@
 //! Reverse-mode differentiation of a program into programs.
+//!
+//! What was not selected has no say, even if its slope is infinite or NaN. Inside a program the
+//! selections are known. Of those made after it, all that it sees is a gradient of exactly zero.
 
-use super::{Builder, Expr, Kind, Program};
+use super::{Builder, Expr, Func, Kind, Program};
 use crate::base::Result;
 
 /// The gradient of one or more of a program's inputs, before it is summed over the dimensions along
@@ -13,6 +16,40 @@ pub(crate) struct Derivative {
     pub(crate) reads: Vec<usize>,
     /// It takes the original program's scalars, recomputes what it needs, and never fails.
     pub(crate) program: Program,
+}
+
+/// The gradient of one node.
+#[derive(Clone, Copy)]
+struct Flow<'a> {
+    value: Expr<'a>,
+    /// Where the node was selected, if not everywhere. Elsewhere `value` means nothing.
+    live: Option<Expr<'a>>,
+    /// Whether `value` has a factor besides the result's gradient.
+    is_scaled: bool,
+}
+
+impl<'a> Flow<'a> {
+    /// The flow into an argument, whose gradient is `partial`.
+    fn through(self, partial: Expr<'a>, scales: bool) -> Self {
+        let (value, live) = match (partial.as_masked(), self.live) {
+            (Some((value, selected)), Some(live)) => (value, Some(live & selected)),
+            (Some((value, selected)), None) => (value, Some(selected)),
+            (None, live) => (partial, live),
+        };
+        Flow { value, live, is_scaled: self.is_scaled || scales }
+    }
+
+    fn masked(self) -> Expr<'a> {
+        self.live.map_or(self.value, |live| self.value.only_if(live))
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Flow {
+            value: self.masked() + other.masked(),
+            live: self.live.zip(other.live).map(|(a, b)| a | b),
+            is_scaled: self.is_scaled || other.is_scaled,
+        }
+    }
 }
 
 impl Program {
@@ -31,25 +68,33 @@ impl Program {
             args.push(own);
         }
         let last = self.nodes.len() - 1;
-        let mut grads: Vec<Option<Expr>> = vec![None; self.nodes.len()];
-        (values[last], grads[last]) = (y, Some(dy));
+        let mut grads: Vec<Option<Flow>> = vec![None; self.nodes.len()];
+        (values[last], grads[last]) = (y, Some(Flow { value: dy, live: None, is_scaled: false }));
 
         let mut input_grads: Vec<Option<Expr>> = vec![None; inputs.len()];
         for (position, node) in self.nodes.iter().enumerate().rev() {
             let Some(grad) = grads[position].filter(|_| node.dtype.is_float()) else { continue };
-            let partials = match node.kind {
+            let (partials, scales) = match node.kind {
                 Kind::Input(index) => {
-                    input_grads[index] = Some(grad);
+                    let value = grad.masked();
+                    let annulled = || value.with(Func::Annul, dy).cast(node.dtype);
+                    input_grads[index] = Some(if grad.is_scaled { annulled() } else { value });
                     continue;
                 }
                 Kind::Scalar(_) | Kind::Const(_) => continue,
-                Kind::Cast | Kind::Guard(_) => vec![grad],
-                Kind::Apply(func) => func.partials(&args[position], values[position], grad),
+                Kind::Cast | Kind::Guard(_) => (vec![grad.value], false),
+                Kind::Apply(func) => {
+                    use Func::{Add, Annul, Max, Min, Neg, Relu, Select, Sub};
+                    let scales =
+                        !matches!(func, Add | Sub | Neg | Min | Max | Relu | Select | Annul);
+                    (func.partials(&args[position], values[position], grad.value), scales)
+                }
             };
             for (&arg, partial) in node.args.iter().zip(partials) {
                 if self.nodes[arg].dtype.is_float() {
-                    let partial = partial.cast(self.nodes[arg].dtype);
-                    grads[arg] = Some(grads[arg].map_or(partial, |sum| sum + partial));
+                    let mut flow = grad.through(partial, scales);
+                    flow.value = flow.value.cast(self.nodes[arg].dtype);
+                    grads[arg] = Some(grads[arg].map_or(flow, |sum| sum.plus(flow)));
                 }
             }
         }

@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
 use super::Expr;
+use super::operators::Operand;
 
 /// The types on which a function is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,17 +24,26 @@ pub(super) enum Class {
 
 macro_rules! functions {
     ($y:ident, $dy:ident;
-     $($(#[$doc:meta])* $name:ident($($arg:pat),*): $class:ident => [$($partial:expr),*];)*) => {
+     $($(#[$doc:meta])* $name:ident($first:ident $(, $arg:ident)*): $class:ident => [$($partial:expr),*];)*) => {
         /// A total function of numbers. Floats follow IEEE 754 and C, and integers wrap.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub(crate) enum Func {
             $($(#[$doc])* $name,)*
         }
 
+        $(
+            #[allow(non_snake_case, dead_code, reason = "the notation of the derivatives")]
+            fn $name<'a>($first: impl Operand<'a> $(, $arg: impl Operand<'a>)*) -> Expr<'a> {
+                let any = $first.expr()$(.or($arg.expr()))*.expect("an argument is no constant");
+                Expr::apply(Func::$name, &[$first.beside(any) $(, $arg.beside(any))*])
+            }
+        )*
+
         impl Func {
             /// Every function, with the number of its arguments.
             #[cfg(test)]
-            pub(crate) const ALL: &[(Func, usize)] = &[$((Func::$name, [$(stringify!($arg)),*].len()),)*];
+            pub(crate) const ALL: &[(Func, usize)] =
+                &[$((Func::$name, [stringify!($first) $(, stringify!($arg))*].len()),)*];
 
             pub(super) fn class(self) -> Class {
                 match self {
@@ -43,6 +53,7 @@ macro_rules! functions {
 
             /// The gradient of each argument, given the result and its gradient. Those left off the
             /// end are zero.
+            #[allow(unused_variables, reason = "a derivative need not use every argument")]
             pub(super) fn partials<'a>(
                 self,
                 args: &[Expr<'a>],
@@ -50,7 +61,7 @@ macro_rules! functions {
                 $dy: Expr<'a>,
             ) -> Vec<Expr<'a>> {
                 match (self, args) {
-                    $((Func::$name, &[$($arg),*]) => vec![$($partial),*],)*
+                    $((Func::$name, &[$first $(, $arg)*]) => vec![$($partial),*],)*
                     _ => unreachable!("{self:?} does not take {} arguments", args.len()),
                 }
             }
@@ -59,85 +70,92 @@ macro_rules! functions {
 }
 
 // A derivative uses the result `y` where it can, so that the input need not be kept.
+//
+// julia/broadcast/dual.jl reads this table for its dual numbers. So each entry is one line, and its
+// derivatives are arithmetic and calls, which mean the same in both languages.
 functions! {
     y, dy;
-    Add(_, _): Number => [dy, dy];
-    Sub(_, _): Number => [dy, -dy];
+    Add(a, b): Number => [dy, dy];
+    Sub(a, b): Number => [dy, -dy];
     Mul(a, b): Number => [dy * b, dy * a];
-    Div(_, b): Float => [dy / b, -(dy / b) * y];
-    Neg(_): Number => [-dy];
+    Div(a, b): Float => [dy / b, -(dy / b) * y];
+    Neg(x): Number => [-dy];
     /// `a * b + c`, rounded once.
-    Fma(a, b, _): Float => [dy * b, dy * a, dy];
+    Fma(a, b, c): Float => [dy * b, dy * a, dy];
     /// The quotient, rounded towards zero. It is zero for a divisor of zero.
-    Quot(_, _): Integer => [];
+    Quot(a, b): Integer => [];
     /// The remainder with the sign of `a`. For integers it is zero for a divisor of zero.
-    Rem(a, b): Number => [dy, -dy * ((a - y) / b).map(Func::RoundEven)];
+    Rem(a, b): Number => [dy, -dy * RoundEven((a - y) / b)];
     /// For integers a negative power is rounded towards zero, and is zero for a base of zero.
-    Pow(a, b): Number => [(dy * b * a.pow(b - 1.0)).only_if(b.ne(0.0)), (dy * y * a.log()).only_if(y.ne(0.0))];
+    Pow(a, b): Number => [Annul(dy * b * Pow(a, b - 1.0), b), Annul(dy * y * Log(a), y)];
     /// NaN if either is, and -0 counts as less than 0.
-    Min(a, b): Any => [dy.only_if(a.le(b)), dy.only_if(!a.le(b))];
+    Min(a, b): Any => [Select(Le(a, b), dy, 0.0), Select(Le(a, b), 0.0, dy)];
     /// As for `Min`.
-    Max(a, b): Any => [dy.only_if(a.ge(b)), dy.only_if(!a.ge(b))];
-    Abs(x): Any => [dy * x.map(Func::Sign)];
+    Max(a, b): Any => [Select(Le(b, a), dy, 0.0), Select(Le(b, a), 0.0, dy)];
+    Abs(x): Any => [dy * Sign(x)];
     /// -1, 1, or the argument itself if it is zero or NaN.
-    Sign(_): Any => [];
+    Sign(x): Any => [];
     /// Zero if the argument is negative, and otherwise the argument.
-    Relu(_): Any => [dy.only_if(y.gt(0.0))];
+    Relu(x): Any => [Select(Lt(0.0, y), dy, 0.0)];
     /// The first argument is a `Bool`, which picks the second if true and the third if false.
-    Select(c, _, _): Any => [dy.zero(), dy.only_if(c), c.select(0.0, dy)];
+    Select(c, a, b): Any => [dy, Select(c, dy, 0.0), Select(c, 0.0, dy)];
+    /// The product `a`, of which `b` is a factor: where that is zero, zero in place of NaN.
+    Annul(a, b): Float => [Select(Eq(a, a) | Ne(b, 0.0), dy, 0.0)];
 
-    Eq(_, _): Comparison => [];
-    Ne(_, _): Comparison => [];
-    Lt(_, _): Comparison => [];
-    Le(_, _): Comparison => [];
-    And(_, _): Bits => [];
-    Or(_, _): Bits => [];
-    Xor(_, _): Bits => [];
+    Eq(a, b): Comparison => [];
+    Ne(a, b): Comparison => [];
+    Lt(a, b): Comparison => [];
+    Le(a, b): Comparison => [];
+    And(a, b): Bits => [];
+    Or(a, b): Bits => [];
+    Xor(a, b): Bits => [];
     /// Logical for `Bool`, and bitwise for integers.
-    Not(_): Bits => [];
+    Not(x): Bits => [];
 
-    Floor(_): Float => [];
-    Ceil(_): Float => [];
-    Trunc(_): Float => [];
+    Floor(x): Float => [];
+    Ceil(x): Float => [];
+    Trunc(x): Float => [];
     /// Rounds ties away from zero.
-    Round(_): Float => [];
-    RoundEven(_): Float => [];
-    CopySign(a, _): Float => [dy * (a * y).map(Func::Sign)];
+    Round(x): Float => [];
+    RoundEven(x): Float => [];
+    CopySign(a, b): Float => [dy * Sign(a) * Sign(y)];
     /// The float after `a` in the direction of `b`. Never applied to `Float16`.
-    NextAfter(_, _): Float => [dy];
+    NextAfter(a, b): Float => [dy];
 
-    Sqrt(_): Float => [dy / (2.0 * y)];
-    Cbrt(_): Float => [dy / (3.0 * y * y)];
-    Hypot(a, b): Float => [dy * a / y, dy * b / y];
-    Exp(_): Float => [dy * y];
-    Exp2(_): Float => [dy * y * LN_2];
-    Expm1(x): Float => [dy * x.exp()];
+    Sqrt(x): Float => [dy / (2.0 * y)];
+    Cbrt(x): Float => [dy / (3.0 * y * y)];
+    Hypot(a, b): Float => [Annul(dy * a / y, y), Annul(dy * b / y, y)];
+    Exp(x): Float => [dy * y];
+    Exp2(x): Float => [dy * y * LN_2];
+    Expm1(x): Float => [dy * Exp(x)];
     Log(x): Float => [dy / x];
     Log2(x): Float => [dy / (x * LN_2)];
     Log10(x): Float => [dy / (x * LN_10)];
     Log1p(x): Float => [dy / (1.0 + x)];
-    Sin(x): Float => [dy * x.map(Func::Cos)];
-    Cos(x): Float => [-dy * x.map(Func::Sin)];
-    Tan(_): Float => [dy * (1.0 + y * y)];
-    Asin(x): Float => [dy / (1.0 - x * x).sqrt()];
-    Acos(x): Float => [-dy / (1.0 - x * x).sqrt()];
+    Sin(x): Float => [dy * Cos(x)];
+    Cos(x): Float => [-dy * Sin(x)];
+    Tan(x): Float => [dy * (1.0 + y * y)];
+    Asin(x): Float => [dy / Sqrt(1.0 - x * x)];
+    Acos(x): Float => [-dy / Sqrt(1.0 - x * x)];
     Atan(x): Float => [dy / (1.0 + x * x)];
     Atan2(a, b): Float => [dy * b / (a * a + b * b), -dy * a / (a * a + b * b)];
-    Sinh(x): Float => [dy * x.map(Func::Cosh)];
-    Cosh(x): Float => [dy * x.map(Func::Sinh)];
-    Tanh(_): Float => [dy * (1.0 - y * y)];
-    Asinh(x): Float => [dy / (x * x + 1.0).sqrt()];
-    Acosh(x): Float => [dy / (x * x - 1.0).sqrt()];
+    Sinh(x): Float => [dy * Cosh(x)];
+    Cosh(x): Float => [dy * Sinh(x)];
+    Tanh(x): Float => [dy * (1.0 - y * y)];
+    Asinh(x): Float => [dy / Sqrt(x * x + 1.0)];
+    Acosh(x): Float => [dy / Sqrt(x * x - 1.0)];
     Atanh(x): Float => [dy / (1.0 - x * x)];
     /// `1 / (1 + exp(-x))`.
-    Sigmoid(_): Float => [dy * y * (1.0 - y)];
+    Sigmoid(x): Float => [dy * y * (1.0 - y)];
     /// `log(1 + exp(x))`, without overflow.
-    Softplus(_): Float => [-dy * (-y).map(Func::Expm1)];
-    Erf(x): Float => [dy * FRAC_2_SQRT_PI * (-x * x).exp()];
-    ErfInv(_): Float => [dy * (y * y).exp() / FRAC_2_SQRT_PI];
-    Gamma(x): Float => [dy * y * x.map(Func::Digamma)];
+    Softplus(x): Float => [-dy * Expm1(-y)];
+    Erf(x): Float => [dy * FRAC_2_SQRT_PI * Exp(-x * x)];
+    ErfInv(x): Float => [dy * Exp(y * y) / FRAC_2_SQRT_PI];
+    Gamma(x): Float => [dy * y * Digamma(x)];
     /// The logarithm of the absolute value of `Gamma`.
-    LogGamma(x): Float => [dy * x.map(Func::Digamma)];
-    /// The derivative of `LogGamma`. It occurs only in gradients, which are not differentiated.
-    Digamma(_): Float => [];
+    LogGamma(x): Float => [dy * Digamma(x)];
+    /// The derivative of `LogGamma`.
+    Digamma(x): Float => [dy * Zeta(x, 2.0)];
+    /// Hurwitz's sum of `(x + k)^-s` over all `k` from zero. NaN unless `s` is whole, from 2 to 99.
+    Zeta(x, s): Float => [-dy * s * Zeta(x, s + 1.0)];
 }

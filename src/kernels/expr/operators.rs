@@ -7,11 +7,19 @@ use super::{Expr, Func};
 /// An expression, or an `f64` that stands for a weak constant.
 pub(crate) trait Operand<'a>: Copy {
     fn beside(self, other: Expr<'a>) -> Expr<'a>;
+
+    fn expr(self) -> Option<Expr<'a>> {
+        None
+    }
 }
 
 impl<'a> Operand<'a> for Expr<'a> {
     fn beside(self, _: Expr<'a>) -> Expr<'a> {
         self
+    }
+
+    fn expr(self) -> Option<Expr<'a>> {
+        Some(self)
     }
 }
 

@@ -8,7 +8,7 @@ use half::slice::HalfFloatSliceExt;
 use pulp::Arch;
 use rten_simd::SimdUnaryOp;
 
-use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus};
+use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus, zeta};
 use crate::base::{DType, Element, with_dtype};
 use crate::kernels::expr::Func;
 
@@ -274,6 +274,7 @@ macro_rules! float_loops {
                 Func::Abs => Some(|b| b.map1(<$t>::abs)),
                 Func::Sign => Some(|b| b.map1(|x: $t| if x == 0.0 { x } else { x.signum() })),
                 Func::Relu => Some(|b| b.map1(|x: $t| if x < 0.0 { 0.0 } else { x })),
+                Func::Annul => Some(|b| b.map2(|x: $t, y| if x.is_nan() & (y == 0.0) { 0.0 } else { x })),
                 Func::Floor => Some(|b| b.map1(<$t>::floor)),
                 Func::Ceil => Some(|b| b.map1(<$t>::ceil)),
                 Func::Trunc => Some(|b| b.map1(<$t>::trunc)),
@@ -316,6 +317,7 @@ macro_rules! float_loops {
                 Func::Gamma => Some(|b| b.call1(Libm::tgamma)),
                 Func::LogGamma => Some(|b| b.call1(Libm::lgamma)),
                 Func::Digamma => Some(|b| b.call1(|x: $t| digamma(x.into()) as $t)),
+                Func::Zeta => Some(|b| b.call2(|x: $t, s| zeta(x.into(), s.into()) as $t)),
                 _ => None,
             };
             cheap.map(|run| (run, CHEAP)).or(scalar.map(|run| (run, SCALAR)))

@@ -48,6 +48,34 @@ pub(super) fn digamma(mut x: f64) -> f64 {
     sum + x.ln() - 0.5 / x - terms.iter().fold(0.0, |rest, term| (term - rest) / (x * x))
 }
 
+/// Hurwitz's function, by the same three steps as `digamma`.
+pub(super) fn zeta(mut x: f64, s: f64) -> f64 {
+    if !(2.0..100.0).contains(&s) || s.fract() != 0.0 {
+        return f64::NAN;
+    }
+    if x <= 0.0 {
+        let fraction = x - x.floor();
+        if fraction == 0.0 || fraction == 1.0 {
+            return if fraction == 0.0 { f64::NAN } else { x.powf(-s) };
+        }
+        let negative_terms = zeta(1.0 - fraction, s) - zeta(1.0 - x, s);
+        return zeta(fraction, s) + (-1f64).powf(s) * negative_terms;
+    }
+    let mut sum = 0.0;
+    while x < 16.0 + 2.0 * s {
+        sum += x.powf(-s);
+        x += 1.0;
+    }
+    // Euler and Maclaurin's corrections divide by these: (2k)! over Bernoulli's number 2k.
+    let divisors = [12.0, -720.0, 30240.0, -1209600.0, 47900160.0, -1307674368000.0 / 691.0];
+    let (mut tail, mut factor, mut next) = (0.5, s / x, s + 1.0);
+    for divisor in divisors {
+        tail += factor / divisor;
+        (factor, next) = (factor * next * (next + 1.0) / (x * x), next + 2.0);
+    }
+    sum + x.powf(1.0 - s) / (s - 1.0) + tail * x.powf(-s)
+}
+
 /// Narrows so that rounding the result to `f16` gives what rounding `x` would.
 pub(super) fn round_to_odd(x: f64) -> f32 {
     let nearest = x as f32;
@@ -69,6 +97,20 @@ mod tests {
         assert!((libm::erfc(erfinv(1.0 - f64::EPSILON)) / f64::EPSILON - 1.0).abs() < 1e-13);
         assert_eq!((erfinv(0.0), erfinv(-1.0)), (0.0, f64::NEG_INFINITY));
         assert!(erfinv(1.5).is_nan() && erfinv(f64::NAN).is_nan());
+    }
+
+    #[test]
+    fn zeta_takes_its_known_values() {
+        let apery = 1.202_056_903_159_594_2;
+        for (x, s, y) in [
+            (1.0, 2.0, PI * PI / 6.0),
+            (0.5, 3.0, 7.0 * apery),
+            (-0.5, 2.0, PI * PI / 2.0 + 4.0),
+            (-1.5, 3.0, 7.0 * apery - 8.0 - 8.0 / 27.0),
+        ] {
+            assert!((zeta(x, s) - y).abs() < 1e-14, "{x} {s}");
+        }
+        assert!(zeta(-2.0, 2.0).is_nan() && zeta(f64::INFINITY, 2.0) == 0.0);
     }
 
     #[test]

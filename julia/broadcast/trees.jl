@@ -1,0 +1,91 @@
+# Taking dot expressions apart, and asking inference about them.
+#
+# This code is compiled once, for all expressions. It reaches what depends on their types through
+# `invokelatest`, since inferring that for abstract types takes seconds.
+
+# Stands for an operator's input with this index.
+struct Placeholder
+    index::Int
+end
+
+Base.@nospecializeinfer function dot_call(
+    @nospecialize(f),
+    args::Vector{Any},
+    @nospecialize(axes),
+)
+    return invokelatest(Broadcasted{Nothing}, f, (args...,), axes)
+end
+
+Base.@nospecializeinfer operands_of(@nospecialize(bc)) = Any[bc.args...]
+
+# The expression with `replace(leaf)` for each of its leaves.
+Base.@nospecializeinfer function map_operands(@nospecialize(replace), @nospecialize(x))
+    x isa Broadcasted || return replace(x)
+    args = operands_of(x)
+    for index in eachindex(args)
+        args[index] = map_operands(replace, args[index])
+    end
+    return dot_call(x.f, args, nothing)
+end
+
+# The expression with a placeholder for each `NDArray`, and those arrays.
+Base.@nospecializeinfer function with_placeholders(@nospecialize(bc))
+    inputs = Any[]
+    return map_operands(x -> x isa NDArray ? Placeholder(length(push!(inputs, x))) : x, bc),
+        inputs
+end
+
+# The expression of size `dims` with `inputs` in its placeholders.
+Base.@nospecializeinfer function fill_placeholders(
+    @nospecialize(tree),
+    @nospecialize(inputs),
+    @nospecialize(dims),
+)
+    tree = map_operands(x -> x isa Placeholder ? inputs[x.index] : x, tree)
+    return dot_call(tree.f, operands_of(tree), invokelatest(map, Base.OneTo, dims))
+end
+
+Base.@nospecializeinfer function ndarrays_of(@nospecialize(x), found::Vector{Any} = Any[])
+    x isa NDArray && push!(found, x)
+    x isa Broadcasted && foreach(arg -> ndarrays_of(arg, found), operands_of(x))
+    return found
+end
+
+Base.@nospecializeinfer function element_type_of(@nospecialize(x))
+    return invokelatest(Base.promote_op, element_of, typeof(x))
+end
+
+# The element type that inference gives `bc`. A union of those that arrays can hold is promoted.
+@inline function inferred_element(bc::Broadcasted)
+    T = Base.promote_op(element_of, typeof(bc))
+    return T isa Union && T <: Element ? promote_type(Base.uniontypes(T)...) : T
+end
+
+# For inference only: one element of a dot expression.
+element_of(x) = Base.inferencebarrier(nothing)::eltype(x)
+element_of(x::Base.RefValue) = x[]
+element_of(bc::Broadcasted) = bc.f(map(element_of, bc.args)...)
+
+# What the functions of an expression may do with mutable state, by the type of the expression. An
+# entry lasts until a method is defined.
+const STATE_USES = Base.IdDict{Any, Tuple{UInt, StateUse}}()
+const STATE_USES_LOCK = ReentrantLock()
+
+Base.@nospecializeinfer function state_use(@nospecialize(x))
+    x isa Broadcasted || return STATELESS
+    world = Base.get_world_counter()
+    known = @lock STATE_USES_LOCK get(STATE_USES, typeof(x), nothing)
+    known !== nothing && known[1] == world && return known[2]
+    use = maximum(state_use, operands_of(x); init = own_state_use(x))::StateUse
+    is_precompiling() || @lock STATE_USES_LOCK STATE_USES[typeof(x)] = (world, use)
+    return use
+end
+
+# The same for the outermost function alone.
+Base.@nospecializeinfer function own_state_use(@nospecialize(bc))
+    types = Any[element_type_of(arg) for arg in operands_of(bc)]
+    is_plain(T) = T isa Union ? is_plain(T.a) && is_plain(T.b) : T <: Element
+    haskey(KERNELS, typeof(bc.f)) && all(is_plain, types) && return STATELESS
+    any(T -> T === Union{}, types) && return STATELESS
+    return inferred_state_use(bc.f, Tuple{types...})
+end
