@@ -207,7 +207,7 @@ impl Gradient<'_> {
                 seed: record.seed,
                 saved: record.saved.clone(),
                 wanted: self.wanted.to_vec(),
-                ..Invocation::forward(cx, &op, &inputs, &outputs, record.device)
+                ..Invocation::new(cx, &op, &inputs, &outputs, record.device)
             };
             own.into_iter().for_each(|own| own.device = record.device);
             Arc::new(call).push(cx)

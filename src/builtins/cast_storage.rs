@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use crate::base::{Result, Spec, Storage};
 use crate::kernels::cpu::copy::{Conversion, copy};
 use crate::ndarray::{NDArray, Parts};
-use crate::operator::{Call, Context, Entry, Forward, Gradient, Op, Operator, Slot};
+use crate::operator::{Call, Context, Entry, Forward, Gradient, Op, Operator, Slot, To, only};
 use crate::operator::{Specs, Traits, known};
 use crate::storage::Scratch;
 
@@ -98,7 +98,7 @@ impl Context {
         if array.storage() == storage {
             return Ok(array.clone());
         }
-        self.invoke1(&cast_storage(storage), std::slice::from_ref(array))
+        self.invoke(&cast_storage(storage), std::slice::from_ref(array), To::New).map(only)
     }
 }
 
@@ -115,7 +115,7 @@ mod tests {
             let kinds = [Storage::Csr, Storage::Csr, Storage::RowSparse, Storage::Dense];
             kinds
                 .into_iter()
-                .try_fold(xs[0].clone(), |x, kind| cx.invoke1(&cast_storage(kind), &[x]))
+                .try_fold(xs[0].clone(), |x, kind| cx.call_one(&cast_storage(kind), &[x]))
         }))
         .unwrap();
         assert_eq!(cx.to_vec::<f32>(&y).unwrap(), values);

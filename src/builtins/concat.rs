@@ -9,7 +9,7 @@ use crate::base::{Error, Layout, Result, Shape, Spec};
 use crate::kernels::copy;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    AttrReader, Entry, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits,
+    AttrReader, Entry, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, To, Traits,
 };
 use crate::operator::{expect, known};
 
@@ -193,6 +193,8 @@ impl Operator for Split {
         let (_, part) = self.part(&step.input_spec(0).shape)?;
         let grads = (0..self.count).map(|i| step.cx.reshape(&step.out_grad(i)?, part.clone()));
         let concat: Op = Arc::new(Concat { count: self.count, axis: self.axis, stacks: false });
-        Ok(vec![Some(step.cx.invoke1(&concat, &grads.collect::<Result<Vec<_>>>()?)?)])
+        Ok(vec![Some(
+            step.cx.invoke(&concat, &grads.collect::<Result<Vec<_>>>()?, To::New)?.remove(0),
+        )])
     }
 }

@@ -8,7 +8,7 @@ use crate::base::{Device, Error, Result, Spec};
 use crate::cuda::Grid;
 use crate::kernels::cuda::{CudaKernel, Number, Parameter};
 use crate::ndarray::NDArray;
-use crate::operator::{Context, Forward, Names, Op, Operator, Signature, Specs, Traits};
+use crate::operator::{Context, Forward, Names, Op, Operator, Signature, Specs, To, Traits};
 
 /// The kernel's outputs are read as well as written, so to the engine they are auxiliary states.
 struct Launch {
@@ -122,6 +122,6 @@ impl Context {
             }))
         });
         let op: Op = Arc::new(checked.map_err(|error| error.at(&kernel.0.name))?);
-        self.invoke(&op, &arrays).map(drop)
+        self.invoke(&op, &arrays, To::New).map(drop)
     }
 }

@@ -10,7 +10,9 @@ use crate::base::{DType, Error, Result, Shape, Spec, TensorMut};
 use crate::kernels::cpu::matmul::{Accum, Products, batched};
 use crate::kernels::{copy, cuda};
 use crate::ndarray::NDArray;
-use crate::operator::{AttrReader, Entry, Forward, Gradient, Op, Operator, Signature, Slot, Specs};
+use crate::operator::{
+    AttrReader, Entry, Forward, Gradient, Op, Operator, Signature, Slot, Specs, To,
+};
 use crate::operator::{Traits, expect, known};
 
 const TRAITS: Traits = Traits { gpu: true, half_on_gpu: true, ..Traits::FLOAT };
@@ -84,7 +86,9 @@ fn gradients(step: &Gradient, dy: &NDArray, of: Products) -> Result<Vec<Option<N
     };
     let product = |index, (a, ta): (NDArray, bool), (b, tb): (NDArray, bool), flip: bool| {
         let (inputs, transposed) = if flip { ([b, a], [!tb, !ta]) } else { ([a, b], [ta, tb]) };
-        let grad = cx.invoke1(&(Arc::new(Dot { batched: true, transposed }) as Op), &inputs)?;
+        let grad = cx
+            .invoke(&(Arc::new(Dot { batched: true, transposed }) as Op), &inputs, To::New)?
+            .remove(0);
         cx.reshape(&grad, step.input_spec(index).shape.clone())
     };
     let lhs = step.wants(0).then(|| product(0, dy.clone(), transpose(1, k, n, tb)?, ta));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::axes::{Marks, at_least_1d, collapse, mark};
+use super::elementwise::Formula;
 use super::operator;
 use crate::base::{DType, Error, Result, Shape, Spec, with_dtype, with_float};
 use crate::base::{Element, TensorMut};
@@ -12,7 +13,7 @@ use crate::kernels::cpu::reduce::{Fold, reduce};
 use crate::kernels::cuda;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    AttrReader, Attrs, Backward, Context, Entry, Forward, Gradient, Op, Operator,
+    AttrReader, Attrs, Backward, Context, Entry, Forward, Gradient, Op, Operator, To, only,
 };
 use crate::operator::{Slot, Specs, Traits, known};
 
@@ -173,10 +174,12 @@ impl Operator for Reduce {
         let kept = collapse(shape, &marks, true);
         let dy = cx.reshape(&step.out_grad(0)?, kept.clone())?;
         let y = || cx.reshape(step.output(0)?, kept.clone());
-        let apply = |name, inputs: &[NDArray]| cx.invoke1(&operator(name, &Attrs::new())?, inputs);
+        let apply = |name, inputs: &[NDArray]| {
+            cx.invoke(&operator(name, &Attrs::new())?, inputs, To::New).map(only)
+        };
         let scalar = |name, x: NDArray, value: f64| {
             let attrs = Attrs::from([("scalar".to_owned(), value.to_string())]);
-            cx.invoke1(&operator(name, &attrs)?, &[x])
+            cx.invoke(&operator(name, &attrs)?, &[x], To::New).map(only)
         };
         let dx = match self.fold {
             Fold::Product => return step.queue_backward(),
@@ -205,6 +208,41 @@ impl Operator for Reduce {
         };
         Ok(vec![Some(dx)])
     }
+
+    /// For a product: multiplies the factors in pairs, with their tangents, until one is left.
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        static TIMES: Formula = Formula::new("prod", |x, _| x[0] * x[1]);
+        static MOVES: Formula = Formula::new("prod", |x, _| x[0] * x[3] + x[1] * x[2]);
+        let (cx, x, spec) = (step.cx, step.input(0)?, &step.record.outputs[0].0);
+        let marks = self.marks(x.shape())?;
+        let mut len = terms(x.shape(), &marks);
+        let Some(direction) = along[0].as_ref().filter(|_| len > 0) else {
+            return Ok(vec![cx.full(spec.clone(), x.device(), 0.0)?]);
+        };
+        let mut order: Vec<usize> = (0..marks.len()).collect();
+        order.sort_by_key(|&axis| !marks[axis]);
+        let rows = |array: &NDArray| {
+            cx.reshape(
+                &array.view(array.layout().permute(&order)?),
+                [len, spec.shape.count()].into(),
+            )
+        };
+        let (mut values, mut tangents) = (rows(x)?, rows(direction)?);
+        while len > 1 {
+            let (pairs, left) = (len / 2, len.div_ceil(2));
+            let part =
+                |a: &NDArray, start, count| a.layout().slice(0, start, count, 1).map(|l| a.view(l));
+            let [a, b] = [0, left].map(|start| part(&values, start, pairs));
+            let [da, db] = [0, left].map(|start| part(&tangents, start, pairs));
+            let factors = [a?, b?, da?, db?];
+            (values, tangents) =
+                (cx.copy(&part(&values, 0, left)?)?, cx.copy(&part(&tangents, 0, left)?)?);
+            TIMES.apply_into(cx, &part(&values, 0, pairs)?, &factors[..2], &[])?;
+            MOVES.apply_into(cx, &part(&tangents, 0, pairs)?, &factors, &[])?;
+            len = left;
+        }
+        Ok(vec![cx.reshape(&tangents, spec.shape.clone())?])
+    }
 }
 
 /// Sums `grad` over the dimensions along which an array of `shape` was broadcast to its shape.
@@ -221,5 +259,5 @@ pub(crate) fn sum_to(cx: &Context, grad: &NDArray, shape: &Shape) -> Result<NDAr
         return cx.reshape(grad, shape.clone());
     }
     let op: Op = Arc::new(Reduce { axes, keepdims: true, ..Reduce::new("sum", Fold::Sum) });
-    cx.reshape(&cx.invoke1(&op, std::slice::from_ref(grad))?, shape.clone())
+    cx.reshape(&cx.invoke(&op, std::slice::from_ref(grad), To::New)?.remove(0), shape.clone())
 }

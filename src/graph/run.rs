@@ -9,7 +9,7 @@ use super::plan::{Host, Mode, Plan};
 use super::{Answer, Graph, Inference, Question, Topology};
 use crate::base::{Error, Result, Spec};
 use crate::ndarray::NDArray;
-use crate::operator::{Context, Op};
+use crate::operator::{Context, Op, To};
 
 enum Stage {
     Inferring(Box<Inference>),
@@ -128,7 +128,7 @@ impl Run {
             let inputs: SmallVec<[NDArray; 5]> =
                 step.inputs.iter().filter_map(|&value| values[value].clone()).collect();
             let cx = if step.outputs.iter().any(|&value| plan.is_head[value]) { cx } else { &lazy };
-            let outputs = cx.invoke_inferred(op, &inputs, program.specs_of(&step.outputs));
+            let outputs = cx.invoke(op, &inputs, To::Planned(program.specs_of(&step.outputs)));
             let outputs = outputs.map_err(|error| error.at(&step.node))?;
             step.outputs.iter().zip(outputs).for_each(|(&value, y)| values[value] = Some(y));
             releases.iter().for_each(|&value| values[value] = None);

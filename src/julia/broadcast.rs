@@ -21,7 +21,7 @@ fn kernel(text: Interned) -> Result<&'static Compiled> {
 
 export! {
     fn nativeops_broadcast(cx, text: Interned, arrays: Arrays, scalars: Scalars) -> NDArray {
-        kernel(text)?.apply_to(&cx, arrays, scalars)
+        kernel(text)?.apply(&cx, &arrays, &scalars)
     }
 
     fn nativeops_broadcast_into(cx, dest: NDArray, text: Interned, arrays: Arrays, scalars: Scalars) {

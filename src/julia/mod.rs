@@ -6,7 +6,7 @@
 //! export! {
 //!     /// Queues the sum of `x` along `axes`.
 //!     fn nativeops_sum(cx, x: NDArray, axes: Vec<usize>) -> NDArray {
-//!         cx.invoke1(&sum(axes), &[x])
+//!         cx.invoke(&sum(axes), &[x], To::New).map(only)
 //!     }
 //! }
 //! ```

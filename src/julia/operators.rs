@@ -8,7 +8,7 @@ use super::{Arguments, FromJulia, Reply, ToJulia, export};
 use crate::base::{Phase, Result};
 use crate::callback::{CallOrder, CallbackOp, Root};
 use crate::ndarray::NDArray;
-use crate::operator::{Arrays, Attrs, Captures, Names, Op};
+use crate::operator::{Arrays, Attrs, Captures, Names, Op, To};
 
 static NAMES: BySymbol<String> = BySymbol::new();
 
@@ -77,9 +77,9 @@ export! {
 
     fn nativeops_invoke(cx, op: Op, inputs: Arrays) -> Reply {
         match op.positions().filter(|positions| positions.len() == inputs.len()) {
-            None => cx.invoke(&op, &inputs).map(reply),
+            None => cx.invoke(&op, &inputs, To::New).map(reply),
             Some(positions) => {
-                cx.invoke(&op, &positions.iter().map(|&i| inputs[i].clone()).collect::<Arrays>()).map(reply)
+                cx.invoke(&op, &positions.iter().map(|&i| inputs[i].clone()).collect::<Arrays>(), To::New).map(reply)
             }
         }
     }
@@ -94,6 +94,6 @@ export! {
     }
 
     fn nativeops_invoke_callback(cx, op: CallbackOp, inputs: Arrays) -> Reply {
-        cx.invoke_new(op, inputs).map(reply)
+        cx.invoke(op, &inputs, To::New).map(reply)
     }
 }

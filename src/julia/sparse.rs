@@ -7,6 +7,7 @@ use super::waits::Ticket;
 use super::{Arguments, FromJulia, export};
 use crate::base::{Device, Error, Result, Spec, Storage};
 use crate::ndarray::{NDArray, Parts};
+use crate::operator::{To, only};
 
 impl FromJulia for Storage {
     fn from_julia(arguments: &mut Arguments) -> Result<Storage> {
@@ -51,11 +52,11 @@ export! {
     /// A new host array with the values of `x`.
     fn nativeops_cast_storage(cx, x: NDArray, storage: Storage) -> NDArray {
         let source = if x.device() == Device::Cpu { x } else { cx.copy_to(&x, Device::Cpu)? };
-        cx.invoke1(&crate::builtins::cast_storage(storage), &[source])
+        cx.invoke(&crate::builtins::cast_storage(storage), &[source], To::New).map(only)
     }
 
     fn nativeops_assign_sparse(cx, target: NDArray, source: NDArray) {
-        cx.invoke_into(&crate::builtins::cast_storage(target.storage()), &[source], &[target])
+        cx.invoke(&crate::builtins::cast_storage(target.storage()), &[source], To::These(&[target])).map(drop)
     }
 
     /// The entries of the array that an awaited ticket from `start_read` holds.

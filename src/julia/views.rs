@@ -7,7 +7,7 @@ use super::export;
 use crate::base::{Device, Result, Shape, Spec};
 use crate::engine::{Blocking, Engine};
 use crate::ndarray::NDArray;
-use crate::operator::{Context, Op};
+use crate::operator::{Context, Op, To, only};
 
 /// `x` under `shape`. Where strides cannot express that, it is a copy that refuses writes, which
 /// the caller would expect `x` to see.
@@ -86,15 +86,15 @@ export! {
 
     /// Queues an operator that has no inputs on `device`.
     fn nativeops_create(cx, op: Op, device: Device) -> NDArray {
-        Context { device, ..cx }.invoke1(&op, &[])
+        Context { device, ..cx }.invoke(&op, &[], To::New).map(only)
     }
 
     /// Julia's `a * b` for a matrix and a matrix or a vector, perhaps written to `target`.
     fn nativeops_multiply(cx, a: NDArray, b: NDArray, target: Option<NDArray>) -> Option<NDArray> {
         let (op, factors) = crate::builtins::dot_of(&b, &a);
         match target {
-            Some(target) => cx.invoke_into(&op, &factors, &[target]).map(|()| None),
-            None => cx.invoke1(&op, &factors).map(Some),
+            Some(target) => cx.invoke(&op, &factors, To::These(&[target])).map(|_| None),
+            None => cx.invoke(&op, &factors, To::New).map(only).map(Some),
         }
     }
 }

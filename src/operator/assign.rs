@@ -5,7 +5,8 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::{
-    Context, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, known,
+    Context, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, To, Traits, known,
+    only,
 };
 use crate::base::{DType, Device, Result, Shape, Spec};
 use crate::kernels::{copy, fill};
@@ -84,7 +85,7 @@ fn assign(dtype: DType) -> Op {
 impl Context {
     /// A new contiguous array with the values of `array`.
     pub(crate) fn copy(&self, array: &NDArray) -> Result<NDArray> {
-        self.invoke1(&assign(array.dtype()), std::slice::from_ref(array))
+        self.invoke(&assign(array.dtype()), std::slice::from_ref(array), To::New).map(only)
     }
 
     /// A new contiguous array on `device` with the values of `array`.
@@ -104,7 +105,7 @@ impl Context {
         if array.dtype() == dtype {
             return Ok(array.clone());
         }
-        self.invoke1(&assign(dtype), std::slice::from_ref(array))
+        self.invoke(&assign(dtype), std::slice::from_ref(array), To::New).map(only)
     }
 
     /// `array` under `shape`: a view where strides can express it, and otherwise a copy.
@@ -120,11 +121,12 @@ impl Context {
         if target.device() != source.device() {
             return self.transfer(target, source);
         }
-        self.invoke_into(
+        self.invoke(
             &assign(target.dtype()),
             std::slice::from_ref(source),
-            std::slice::from_ref(target),
+            To::These(std::slice::from_ref(target)),
         )
+        .map(drop)
     }
 
     /// Like `assign`, but `target` fails if one of `after` has.
@@ -135,11 +137,12 @@ impl Context {
         after: &[NDArray],
     ) -> Result<()> {
         let op: Op = Arc::new(Assign { dtype: target.dtype(), after: after.len() });
-        self.invoke_into(
+        self.invoke(
             &op,
             &[std::slice::from_ref(source), after].concat(),
-            std::slice::from_ref(target),
+            To::These(std::slice::from_ref(target)),
         )
+        .map(drop)
     }
 
     /// Writes `value` into every element of `target`.
@@ -150,7 +153,7 @@ impl Context {
     /// Like `fill`, but `target` fails if one of `after` has.
     pub(crate) fn fill_after(&self, target: &NDArray, value: f64, after: &[NDArray]) -> Result<()> {
         let op: Op = Arc::new(Fill { spec: target.spec(), value, after: after.len() });
-        self.invoke_into(&op, after, std::slice::from_ref(target))
+        self.invoke(&op, after, To::These(std::slice::from_ref(target))).map(drop)
     }
 
     /// A new array with `value` in every element.

@@ -116,7 +116,7 @@ pub(crate) struct Invocation {
 }
 
 #[inline]
-pub(super) fn copied(arrays: &[NDArray]) -> Arrays {
+fn copied(arrays: &[NDArray]) -> Arrays {
     let mut copy = Arrays::new();
     arrays.iter().for_each(|array| copy.push(array.clone()));
     copy
@@ -135,7 +135,8 @@ pub(super) fn views<'a, A, T>(items: &'a [A], view: impl Fn(&'a A) -> Result<T>)
 }
 
 impl Invocation {
-    pub(crate) fn forward(
+    #[inline]
+    pub(crate) fn new(
         cx: &Context,
         op: &Op,
         inputs: &[NDArray],
@@ -143,32 +144,12 @@ impl Invocation {
         device: Device,
     ) -> Invocation {
         let (arguments, aux) = inputs.split_at(op.signature().arguments.len());
-        let call = Invocation::new(
-            cx,
-            op.clone(),
-            op.traits(),
-            copied(arguments),
-            copied(outputs),
-            device,
-        );
-        Invocation { aux: aux.to_vec(), ..call }
-    }
-
-    /// A forward call without auxiliary states.
-    #[inline]
-    pub(super) fn new(
-        cx: &Context,
-        op: Op,
-        traits: Traits,
-        inputs: Arrays,
-        outputs: Arrays,
-        device: Device,
-    ) -> Invocation {
+        let traits = op.traits();
         Invocation {
-            op,
-            inputs,
-            outputs,
-            aux: Vec::new(),
+            op: op.clone(),
+            inputs: copied(arguments),
+            outputs: copied(outputs),
+            aux: aux.to_vec(),
             is_train: cx.is_train,
             device,
             seed: if traits.random { cx.next_seed() } else { 0 },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::call::Invocation;
-use super::{Context, Op, Saved};
+use super::{Context, Op, Saved, To};
 use crate::base::{Device, Error, Result, Spec, Storage};
 use crate::engine::Var;
 use crate::ndarray::NDArray;
@@ -92,7 +92,7 @@ pub struct Gradient<'a> {
 impl Gradient<'_> {
     /// Queues `op` as a part of this step.
     pub fn call(&self, op: &Op, inputs: &[NDArray]) -> Result<super::Arrays> {
-        self.cx.invoke(op, inputs)
+        self.cx.invoke(op, inputs, To::New)
     }
 
     /// Whether argument `index` needs a gradient.

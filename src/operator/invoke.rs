@@ -5,13 +5,61 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::call::{Invocation, copied};
+use super::call::Invocation;
 use super::{Arrays, Context, Op, Operator, Specs};
 use crate::base::{DType, Device, Error, Result, Spec};
 use crate::ndarray::NDArray;
 
 /// Results this large take their memory at the call even in a lazy context.
 const ALWAYS_EAGER: usize = 256 << 20;
+
+/// Where the results of a call go.
+pub(crate) enum To<'a> {
+    /// To new arrays.
+    New,
+    /// To new arrays of the specs that the operator has inferred for such inputs before. Errors do
+    /// not name the operator, since the caller knows a better name.
+    Planned(Specs),
+    /// Over these arrays. An input that they overlap gives its old values.
+    These(&'a [NDArray]),
+}
+
+/// A shared operator, or one that serves a single call and is boxed only if that must be queued.
+pub(crate) trait Callee {
+    type Operator: Operator + ?Sized;
+    fn borrow(&self) -> &Self::Operator;
+    fn share<T>(self, queue: impl FnOnce(&Op) -> T) -> T;
+}
+
+impl Callee for &Op {
+    type Operator = dyn Operator;
+
+    fn borrow(&self) -> &dyn Operator {
+        &***self
+    }
+
+    fn share<T>(self, queue: impl FnOnce(&Op) -> T) -> T {
+        queue(self)
+    }
+}
+
+impl<O: Operator> Callee for O {
+    type Operator = O;
+
+    fn borrow(&self) -> &O {
+        self
+    }
+
+    fn share<T>(self, queue: impl FnOnce(&Op) -> T) -> T {
+        queue(&(Arc::new(self) as Op))
+    }
+}
+
+/// The result of an operator that has one output.
+#[inline]
+pub(crate) fn only(mut outputs: Arrays) -> NDArray {
+    outputs.swap_remove(0)
+}
 
 impl Context {
     /// An array for the caller to queue a write of.
@@ -23,101 +71,66 @@ impl Context {
         }
     }
 
-    /// Queues `op` and returns its outputs.
-    pub(crate) fn invoke(&self, op: &Op, inputs: &[NDArray]) -> Result<Arrays> {
-        let outputs =
-            infer(&**op, inputs).and_then(|specs| match self.run_now(&**op, inputs, &specs) {
-                Some(output) => Ok(Arrays::from_iter([output])),
-                None => self.invoke_inferred(op, inputs, specs),
-            });
-        outputs.map_err(|error| error.at(op.name()))
-    }
-
-    /// Like `invoke`, for an operator and inputs that serve this one call. The operator is boxed only
-    /// if it must be queued, and the inputs move there.
+    /// Queues `op` on its arguments and then its auxiliary states, and returns the new arrays that it
+    /// will fill.
     #[inline]
-    pub(crate) fn invoke_new(&self, op: impl Operator, inputs: Arrays) -> Result<Arrays> {
-        let at = |error: Error| error.at(op.name());
-        let specs = infer(&op, &inputs).map_err(at)?;
-        let mut outputs = Arrays::new();
-        if let Some(output) = self.run_now(&op, &inputs, &specs) {
-            outputs.push(output);
-            return Ok(outputs);
-        }
-        let device = self.allocate_outputs(&inputs, specs, &mut outputs).map_err(at)?;
-        let traits = op.traits();
-        let has_states = !op.signature().auxiliary.is_empty();
-        let is_unfit = |array| traits.needs_copy(array, device);
-        let must_adapt =
-            self.may_be_recorded() || has_states || inputs.iter().chain(&outputs).any(is_unfit);
-        let op: Op = Arc::new(op);
-        let queued = if must_adapt {
-            self.adapt(&op, &inputs, &outputs, device)
-        } else {
-            Arc::new(Invocation::new(self, op.clone(), traits, inputs, copied(&outputs), device))
-                .push(self)
+    pub(crate) fn invoke(&self, op: impl Callee, inputs: &[NDArray], to: To) -> Result<Arrays> {
+        let is_planned = matches!(to, To::Planned(_));
+        let named = |error: Error, name: &str| if is_planned { error } else { error.at(name) };
+        let mut new = Arrays::new();
+        let (device, existing) = match self.place(op.borrow(), inputs, to, &mut new) {
+            Ok(Some(placed)) => placed,
+            Ok(None) => return Ok(new),
+            Err(error) => return Err(named(error, op.borrow().name())),
         };
-        queued.map(|()| outputs).map_err(|error| error.at(op.name()))
+        let (traits, outputs) = (op.borrow().traits(), existing.unwrap_or(&new));
+        // New arrays overlap nothing, so most calls have nothing to adapt.
+        let is_plain = existing.is_none()
+            && op.borrow().signature().auxiliary.is_empty()
+            && !inputs.iter().chain(outputs).any(|array| traits.needs_copy(array, device));
+        let queue = if is_plain { Context::submit } else { Context::adapt };
+        op.share(|op| queue(self, op, inputs, outputs, device).map_err(|e| named(e, op.name())))?;
+        Ok(new)
     }
 
-    /// Adds a new array for each of `specs` to `outputs`, and gives the device of them all.
+    /// The device of a call, and its outputs unless they have been added to `new`. Gives `None` if
+    /// the call was small enough to have been computed already.
     #[inline]
-    fn allocate_outputs(
+    fn place<'a>(
         &self,
+        op: &(impl Operator + ?Sized),
         inputs: &[NDArray],
-        mut specs: Specs,
-        outputs: &mut Arrays,
-    ) -> Result<Device> {
+        to: To<'a>,
+        new: &mut Arrays,
+    ) -> Result<Option<(Device, Option<&'a [NDArray]>)>> {
+        let mut specs = match to {
+            To::These(outputs) => {
+                let device = self.common_device(inputs.iter().chain(outputs))?;
+                check_destinations(infer(op, inputs)?, outputs)?;
+                return Ok(Some((device, Some(outputs))));
+            }
+            To::Planned(specs) => specs,
+            To::New => {
+                let specs = infer(op, inputs)?;
+                if let Some(output) = self.run_now(op, inputs, &specs) {
+                    new.push(output);
+                    return Ok(None);
+                }
+                specs
+            }
+        };
         let device = self.common_device(inputs.iter())?;
         specs.reverse();
         while let Some(spec) = specs.pop() {
-            outputs.push(self.allocate(spec, device)?);
+            new.push(self.allocate(spec, device)?);
         }
-        Ok(device)
+        Ok(Some((device, None)))
     }
 
-    /// Like `invoke`, given what `op` infers for these inputs. Errors do not name the operator.
-    pub(crate) fn invoke_inferred(
-        &self,
-        op: &Op,
-        inputs: &[NDArray],
-        specs: Specs,
-    ) -> Result<Arrays> {
-        let mut outputs = Arrays::new();
-        let device = self.allocate_outputs(inputs, specs, &mut outputs)?;
-        self.adapt(op, inputs, &outputs, device)?;
-        Ok(outputs)
-    }
-
-    /// Queues an operator that has one output.
-    pub(crate) fn invoke1(&self, op: &Op, inputs: &[NDArray]) -> Result<NDArray> {
-        Ok(self.invoke(op, inputs)?.swap_remove(0))
-    }
-
-    /// Queues `op` to overwrite `outputs`. An input that they overlap gives its old values.
-    pub(crate) fn invoke_into(
-        &self,
-        op: &Op,
-        inputs: &[NDArray],
-        outputs: &[NDArray],
-    ) -> Result<()> {
-        let queue = || {
-            let device = self.common_device(inputs.iter().chain(outputs))?;
-            let specs = infer(&**op, inputs)?;
-            if specs.len() != outputs.len() {
-                let (wanted, given) = (specs.len(), outputs.len());
-                return Err(Error::argument(format!("has {wanted} outputs, but got {given}")));
-            }
-            for (spec, output) in specs.into_iter().zip(outputs) {
-                if spec.storage != output.storage() {
-                    let given = output.storage();
-                    return Err(Error::argument(format!("gives {spec}, not a {given} array")));
-                }
-                super::expect(&mut Some(output.spec()), "the destination", spec)?;
-            }
-            self.adapt(op, inputs, outputs, device)
-        };
-        queue().map_err(|error: Error| error.at(op.name()))
+    /// Like [`Context::call`], for an operator that has one output.
+    #[cfg(test)]
+    pub(crate) fn call_one(&self, op: &Op, inputs: &[NDArray]) -> Result<NDArray> {
+        self.call(op, inputs).map(only)
     }
 
     fn common_device<'a>(&self, arrays: impl Iterator<Item = &'a NDArray>) -> Result<Device> {
@@ -198,13 +211,28 @@ impl Context {
         device: Device,
     ) -> Result<()> {
         self.record(op, (inputs, outputs), None, |record| {
-            let mut call = Invocation::forward(self, op, inputs, outputs, device);
+            let mut call = Invocation::new(self, op, inputs, outputs, device);
             if let Some(record) = record {
                 record.link(self, &mut call);
             }
             Arc::new(call).push(self)
         })
     }
+}
+
+fn check_destinations(specs: Specs, outputs: &[NDArray]) -> Result<()> {
+    if specs.len() != outputs.len() {
+        let (wanted, given) = (specs.len(), outputs.len());
+        return Err(Error::argument(format!("has {wanted} outputs, but got {given}")));
+    }
+    for (spec, output) in specs.into_iter().zip(outputs) {
+        if spec.storage != output.storage() {
+            let given = output.storage();
+            return Err(Error::argument(format!("gives {spec}, not a {given} array")));
+        }
+        super::expect(&mut Some(output.spec()), "the destination", spec)?;
+    }
+    Ok(())
 }
 
 #[inline]

@@ -32,6 +32,7 @@ pub(crate) use gpu::has_warnings;
 pub(crate) use gpu::take_warnings;
 pub(crate) use gradient::Record;
 pub use gradient::{Gradient, Slot};
+pub(crate) use invoke::{To, only};
 pub(crate) use registry::{Entry, Registry};
 pub(crate) use seeds::{Generators, Seeds};
 pub use signature::{Names, Signature, Traits};

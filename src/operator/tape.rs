@@ -234,6 +234,7 @@ impl Context {
 
     /// Records a call, which `queue` queues given the record to complete, if there is one. A call
     /// that reads what the forward call of `origin` saved depends on whatever that one did.
+    #[inline]
     pub(crate) fn record(
         &self,
         op: &Op,
@@ -244,6 +245,17 @@ impl Context {
         if !self.may_be_recorded() {
             return queue(None);
         }
+        self.record_on_tapes(op, (inputs, outputs), origin, queue)
+    }
+
+    #[inline(never)]
+    fn record_on_tapes(
+        &self,
+        op: &Op,
+        (inputs, outputs): (&[NDArray], &[NDArray]),
+        origin: Option<&Record>,
+        queue: impl FnOnce(Option<&mut Record>) -> Result<()>,
+    ) -> Result<()> {
         let (read_fields, borrowed) =
             op.captures().map_or((&[][..], &[][..]), |c| (&c.reads, &c.borrows));
         let fields = || read_fields.iter().chain(borrowed);

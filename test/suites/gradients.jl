@@ -144,6 +144,19 @@ end
     @test gradient_of(a -> sum(a .* gradient(b -> sum(a .+ b), a)[1])) == [1, 1, 1]
     _, back = pullback(a -> a.^2, x)
     @test gradient_of(dy -> sum(back(dy)[1])) == [2, 4, 6]
+    filters, image = NDArray(randn(2, 2, 2, 3)), NDArray(randn(4, 3, 2, 2))
+    for (f, at) in (
+            (a -> sum(tanh.(a .* a') ./ (2 .+ sin.(a))), randn(3)),
+            (a -> sum(abs2, a * a' * a[:, 1]), randn(3, 2)),
+            (a -> prod(a) + sum(abs2, prod(a; dims = 2)), [1.0 0 3; 2 -1 4]),
+            (a -> maximum(a) * sum(a)^2 + sum(abs2, cumsum(a)), [1.0, 4, 2]),
+            (a -> sum(a[[1, 1, 3]].^3 .* a[3:-1:1]) + sum(vcat(a, a).^4), randn(3)),
+            (a -> (b = 2a; b[[2]] = a[1:1].^2; sum(b.^3)), randn(3)),
+            (w -> sum(tanh, conv(image, w; pad = 1) ./ 4), Array(filters)),
+            (a -> sum(tanh, conv(a, filters .* sum(a; dims = 1:4) ./ 9) ./ 4), Array(image)),
+        )
+        @test check_gradient(a -> gradient(f, a)[1], at)
+    end
     # The backward of an operator may depend on its input through what it saved.
     remembers = Callback(
         (ctx, x, y) -> (ctx.saved = 2x; y .= x.^2),

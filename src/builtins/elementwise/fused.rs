@@ -1,6 +1,6 @@
 //! A program with its kernel and its gradients, and the operator that runs one.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
@@ -11,7 +11,8 @@ use crate::kernels::cuda::{self, Queue};
 use crate::kernels::expr::{Program, Scalar};
 use crate::ndarray::NDArray;
 use crate::operator::{
-    Arrays, Context, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, known,
+    Arrays, Context, Forward, Gradient, Names, Operator, Signature, Slot, Specs, To, Traits, known,
+    only,
 };
 
 pub(super) const TRAITS: Traits =
@@ -51,17 +52,8 @@ impl Compiled {
         inputs: &[NDArray],
         scalars: &[Scalar],
     ) -> Result<NDArray> {
-        self.apply_to(cx, inputs.into(), scalars.into())
-    }
-
-    /// Like `apply`, for a caller that has no more use for the arguments.
-    pub(crate) fn apply_to(
-        &'static self,
-        cx: &Context,
-        inputs: Arrays,
-        scalars: Scalars,
-    ) -> Result<NDArray> {
-        Ok(cx.invoke_new(Fused { compiled: self, scalars, shape: None }, inputs)?.swap_remove(0))
+        let op = Fused { compiled: self, scalars: scalars.into(), shape: None };
+        cx.invoke(op, inputs, To::New).map(only)
     }
 
     /// Queues the program to overwrite `target`, to whose shape `inputs` must broadcast.
@@ -73,8 +65,8 @@ impl Compiled {
         scalars: &[Scalar],
     ) -> Result<()> {
         let shape = Some(target.shape().clone());
-        let op: Op = Arc::new(Fused { compiled: self, scalars: scalars.into(), shape });
-        cx.invoke_into(&op, inputs, std::slice::from_ref(target))
+        let op = Fused { compiled: self, scalars: scalars.into(), shape };
+        cx.invoke(op, inputs, To::These(std::slice::from_ref(target))).map(drop)
     }
 
     pub(super) fn run(

@@ -216,7 +216,7 @@ fn every_operator_runs_on_every_type() {
         let op = operator(sample.name, &sample.attrs).unwrap();
         for dtype in DType::ALL {
             let x = cx.convert(&vector(&[true, false]), dtype).unwrap();
-            let y = cx.invoke1(&op, &vec![x; op.signature().arguments.len()]);
+            let y = cx.call_one(&op, &vec![x; op.signature().arguments.len()]);
             y.and_then(|y| cx.wait(&y)).unwrap_or_else(|error| panic!("{dtype}: {error}"));
         }
     }
@@ -232,7 +232,7 @@ fn inputs_that_do_not_fit_are_refused_at_the_call() {
         ("where", vec![three, two.clone(), two], "condition has shape"),
     ] {
         let op = operator(name, &Attrs::new()).unwrap();
-        let error = Context::default().invoke(&op, &inputs).unwrap_err().to_string();
+        let error = Context::default().call(&op, &inputs).unwrap_err().to_string();
         assert!(error.starts_with(name) && error.contains(message), "{error}");
     }
 }

@@ -7,12 +7,15 @@ use smallvec::smallvec;
 use super::float_data;
 use super::window::{Window, sizes};
 use crate::base::{Error, Result, Shape, Spec, with_float};
+use crate::builtins::add_into;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::conv::{self, Finish, Geometry};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
+use crate::ndarray::NDArray;
 use crate::operator::{
-    AttrReader, Backward, Forward, Op, Operator, Signature, Slot, Specs, Traits, expect,
+    AttrReader, Backward, Forward, Gradient, Op, Operator, Signature, Slot, Specs, To, Traits,
+    expect, only,
 };
 
 #[derive(Clone)]
@@ -203,5 +206,25 @@ impl Operator for Convolution {
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
         with_float!(run.out_grad(0).dtype(), T => self.run_backward::<T>(run))
+    }
+
+    /// It is linear in the data and in the weight, and so moves by the sum of two convolutions.
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        let (cx, spec) = (step.cx, &step.record.outputs[0].0);
+        let sum = cx.full(spec.clone(), step.record.device, 0.0)?;
+        for (index, direction) in along.iter().enumerate() {
+            let Some(direction) = direction.clone() else { continue };
+            let convolve = |inputs: [NDArray; 2]| {
+                cx.invoke(Convolution { has_bias: false, ..self.clone() }, &inputs, To::New)
+                    .map(only)
+            };
+            let term = match index {
+                0 => convolve([direction, step.input(1)?.clone()])?,
+                1 => convolve([step.input(0)?.clone(), direction])?,
+                _ => cx.reshape(&direction, self.window.shape(&[self.filters], [1, 1]))?,
+            };
+            add_into(cx, &sum, &sum, &term)?;
+        }
+        Ok(vec![sum])
     }
 }

@@ -62,7 +62,7 @@ fn read(array: &NDArray) -> Vec<f64> {
 /// The result in training, and the gradient of its sum with respect to the first input.
 fn train(name: &'static str, attrs: &str, inputs: &[NDArray]) -> Result<[Vec<f64>; 2]> {
     let (op, cx) = (build(name, attrs)?, &Context::default());
-    let (y, pullback) = cx.pullback(inputs, |cx, xs| cx.invoke1(&op, xs))?;
+    let (y, pullback) = cx.pullback(inputs, |cx, xs| cx.call_one(&op, xs))?;
     Ok([cx.to_vec(&y)?, cx.to_vec(pullback.back(cx, None)?[0].as_ref().unwrap())?])
 }
 
@@ -153,7 +153,7 @@ fn batch_norm_learns_its_statistics_only_in_training() {
     let attrs = "eps=0; momentum=0.5";
     assert_close(&train("BatchNorm", attrs, &inputs).unwrap()[0], &[9.0, 11.0]);
     let op = build("BatchNorm", "eps=0; fix_gamma=False").unwrap();
-    assert_close(&read(&Context::default().invoke1(&op, &inputs).unwrap()), &[9.0, 13.0]);
+    assert_close(&read(&Context::default().call_one(&op, &inputs).unwrap()), &[9.0, 13.0]);
     assert_eq!([read(&inputs[3]), read(&inputs[4])], [[2.0], [9.0]]);
 }
 
@@ -170,7 +170,7 @@ fn dropout_drops_its_share_in_training_and_nothing_otherwise() {
     assert!(y.chunks(400).all(|sample| sample[..300] == sample[100..]) && y[..100] != y[400..500]);
     assert_eq!(train("Dropout", "p=1", &ones).unwrap()[0], [0.0; 40_000]);
     let infer = |attrs| {
-        read(&Context::default().invoke1(&build("Dropout", attrs).unwrap(), &ones).unwrap())
+        read(&Context::default().call_one(&build("Dropout", attrs).unwrap(), &ones).unwrap())
     };
     assert!(infer("") == [1.0; 40_000] && infer("mode=always").contains(&0.0));
 }
@@ -185,7 +185,7 @@ fn loss_layers_give_the_gradient_of_their_loss() {
     assert_close(&gradient("SoftmaxOutput", attrs, &labels).unwrap(), &[1.0, -1.0, 0.0, 0.0]);
     let op = build("SoftmaxOutput", "out_grad=True").unwrap();
     let (cx, inputs) = (&Context::default(), [zeros.clone(), array(&[1.0, 0.0], &[2])]);
-    let (_, pullback) = cx.pullback(&inputs, |cx, xs| cx.invoke1(&op, xs)).unwrap();
+    let (_, pullback) = cx.pullback(&inputs, |cx, xs| cx.call_one(&op, xs)).unwrap();
     let grads = pullback.back(cx, Some(&array(&[2.0, 4.0, 6.0, 8.0], &[2, 2]))).unwrap();
     assert_close(&read(grads[0].as_ref().unwrap()), &[1.0, -2.0, -3.0, 4.0]);
     let one_based = gradient("SoftmaxOutput", "", &array(&[1.0, 2.0], &[2])).unwrap_err();
@@ -227,7 +227,7 @@ fn an_empty_batch_goes_through_every_layer() {
         });
         let full = |spec: Option<Spec>| cx.full(spec.unwrap(), crate::Device::Cpu, 1.0).unwrap();
         let inputs: Vec<NDArray> = fitted.expect(name).into_iter().map(full).collect();
-        let (_, pullback) = cx.pullback(&inputs, |cx, xs| cx.invoke1(&op, xs)).unwrap();
+        let (_, pullback) = cx.pullback(&inputs, |cx, xs| cx.call_one(&op, xs)).unwrap();
         for grad in pullback.back(cx, None).unwrap().into_iter().flatten() {
             assert!(
                 cx.to_vec::<f32>(&grad).expect(name).iter().all(|&value| value == 0.0),

@@ -196,7 +196,7 @@ fn special_values_reduce_as_in_julia() {
 fn a_product_has_a_gradient_at_zeros() {
     let (cx, op) = (Context::default(), parse("prod axis=1").unwrap());
     let x = Plain::new(&[3, 3], &[2., 3., 4., 2., 0., 4., 0., 0., 4.]).array(DType::F32);
-    let (_, pullback) = cx.pullback(&[x], |cx, xs| cx.invoke1(&op, xs)).unwrap();
+    let (_, pullback) = cx.pullback(&[x], |cx, xs| cx.call_one(&op, xs)).unwrap();
     let dx = pullback.back(&cx, None).unwrap().remove(0).unwrap();
     assert_eq!(Plain::read(&dx).unwrap().values, [12., 8., 6., 0., 8., 0., 0., 0., 0.]);
 }
@@ -358,7 +358,7 @@ fn random_numbers_have_their_distribution_and_follow_the_seed() {
     let draw = |call: &str, seed| {
         let cx =
             Context { seeds: Some(crate::operator::Seeds::new(seed).into()), ..Context::default() };
-        let y = cx.invoke1(&parse(&format!("{call} shape=40000")).unwrap(), &[]).unwrap();
+        let y = cx.call_one(&parse(&format!("{call} shape=40000")).unwrap(), &[]).unwrap();
         Plain::read(&y).unwrap().values
     };
     let cases = [

@@ -85,6 +85,22 @@ impl Sample {
 
     /// The first disagreement, if there is one.
     pub(super) fn check(&self, registry: &Registry) -> Result<Option<String>> {
+        self.check_through(registry, call)
+    }
+
+    /// The same for the derivative of its gradient, given its first output as that one's gradient.
+    fn check_second(&self, registry: &Registry) -> Result<Option<String>> {
+        self.check_through(registry, |cx, op, xs| {
+            let (y, pullback) = cx.pullback(xs, |cx, xs| Ok(call(cx, op, xs)?.swap_remove(0)))?;
+            Ok(pullback.back(cx, Some(&y))?.into_iter().flatten().collect())
+        })
+    }
+
+    fn check_through(
+        &self,
+        registry: &Registry,
+        call: fn(&Context, &Op, &[NDArray]) -> Result<Arrays>,
+    ) -> Result<Option<String>> {
         const STEP: f64 = 1e-6;
         let (op, cx) = (registry.build(self.name, &self.attrs)?, &Context::default());
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
@@ -155,4 +171,22 @@ fn every_gradient_matches_finite_differences() {
     };
     let faults: Vec<String> = samples().filter_map(fault).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn every_second_derivative_is_right_or_refused() {
+    let (mut faults, mut refused) = (Vec::new(), Vec::new());
+    for sample in samples().filter(|sample| sample.unchecked.is_none()) {
+        match sample.check_second(&REGISTRY) {
+            Ok(None) => {}
+            Err(error) if error.to_string().contains("no second derivative") => {
+                refused.push(sample.name)
+            }
+            fault => faults.push(format!("{} {:?}: {fault:?}", sample.name, sample.attrs)),
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    for name in ["Convolution", "Deconvolution", "FullyConnected", "dot", "prod", "max", "norm"] {
+        assert!(samples().any(|sample| sample.name == name) && !refused.contains(&name), "{name}");
+    }
 }

@@ -11,7 +11,7 @@ use crate::extension::marshal::{Strings, Table, fresh_version, read_list, read_t
 use crate::extension::resources::answer;
 use crate::graph::Graph;
 use crate::ndarray::NDArray;
-use crate::operator::Context;
+use crate::operator::{Context, To};
 
 struct Parameter {
     /// A private copy on the host. Libraries do not see sparse ones.
@@ -58,7 +58,8 @@ impl Parameters {
         for (&node, value) in topology.variables.iter().zip(values) {
             let Some(value) = value else { continue };
             let array = if value.is_sparse() {
-                cx.invoke1(&cast_storage(value.storage()), std::slice::from_ref(value))?
+                cx.invoke(&cast_storage(value.storage()), std::slice::from_ref(value), To::New)?
+                    .remove(0)
             } else {
                 cx.copy_to(value, Device::Cpu)?
             };

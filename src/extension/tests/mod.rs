@@ -136,8 +136,8 @@ fn closing_ends_lookups_and_nothing_else() {
     let slow = library.operator("add", &attrs(&[("sleep", "20")])).unwrap();
     let remember = op(&library, "remember");
     let (_, pullback) =
-        cx.pullback(std::slice::from_ref(&x), |cx, xs| cx.invoke1(&remember, xs)).unwrap();
-    let queued = cx.invoke1(&slow, &[x.clone(), x.clone()]).unwrap();
+        cx.pullback(std::slice::from_ref(&x), |cx, xs| cx.call_one(&remember, xs)).unwrap();
+    let queued = cx.call_one(&slow, &[x.clone(), x.clone()]).unwrap();
     library.close();
     library.close();
     refused(library.operator("add", &Attrs::new()), &mock.0, "closed");

@@ -10,9 +10,9 @@ fn gradients_accumulate_although_the_library_overwrites() {
     let (library, cx) = (Mock::new().load(), Context::default());
     let (add, x, constant) = (op(&library, "add"), vector(&[1.0, 2.0]), vector(&[10.0, 20.0]));
     let (y, pullback) = (cx.pullback(&[x], |cx, xs| {
-        let doubled = cx.invoke1(&add, &[xs[0].clone(), xs[0].clone()])?;
-        let shifted = cx.invoke1(&add, &[constant, xs[0].clone()])?;
-        cx.invoke1(&add, &[doubled, shifted])
+        let doubled = cx.call_one(&add, &[xs[0].clone(), xs[0].clone()])?;
+        let shifted = cx.call_one(&add, &[constant, xs[0].clone()])?;
+        cx.call_one(&add, &[doubled, shifted])
     }))
     .unwrap();
     assert_eq!(values(&y), [13.0, 26.0]);
@@ -25,7 +25,7 @@ fn each_call_has_a_state_that_lasts_until_its_pullback_is_dropped() {
     let (library, cx) = (Mock::new().load(), Context::default());
     let (remember, x) = (op(&library, "remember"), vector(&[3.0]));
     let record =
-        |x: f32| cx.pullback(&[vector(&[x])], |cx, xs| cx.invoke1(&remember, xs)).unwrap().1;
+        |x: f32| cx.pullback(&[vector(&[x])], |cx, xs| cx.call_one(&remember, xs)).unwrap().1;
     let pullbacks = [record(3.0), record(4.0)];
     run(&remember, &[&x]).unwrap();
     assert_eq!(probe(&library, &x)[..2], [2.0, 3.0]);
@@ -43,7 +43,7 @@ fn a_mutable_input_is_an_auxiliary_state_wherever_it_stands() {
     assert_eq!(accumulate.signature().inputs().collect::<Vec<_>>(), ["data1", "data0"]);
     assert_eq!(accumulate.positions(), Some(&[1, 0][..]));
     let step =
-        |cx: &Context, xs: &[NDArray]| cx.invoke1(&accumulate, &[xs[0].clone(), total.clone()]);
+        |cx: &Context, xs: &[NDArray]| cx.call_one(&accumulate, &[xs[0].clone(), total.clone()]);
     step(&cx, &[vector(&[1.0])]).unwrap();
     let grads = cx.gradient(&[vector(&[2.0])], step).unwrap();
     assert_eq!((values(&total), values(grads[0].as_ref().unwrap())), (vec![103.0], vec![1.0]));
@@ -66,7 +66,7 @@ fn generators_are_seeded_as_in_mxnet() {
     let cx = Context { seeds: Some(Arc::new(Seeds::new(0))), ..Context::default() };
     let seeded = |seed| {
         cx.seed(seed);
-        cx.invoke1(&probe, &[vector(&[0.0])]).unwrap()
+        cx.call_one(&probe, &[vector(&[0.0])]).unwrap()
     };
     assert_eq!([seeded(5), seeded(2)].map(|facts| values(&facts)[3]), [635.0, 254.0]);
 }
@@ -108,7 +108,7 @@ fn each_fault_has_its_own_error_and_only_its_own_message() {
         assert!(message.ends_with(text), "{message}");
     }
     let probe = op(&library, "probe");
-    let (_, pullback) = cx.pullback(from_ref(&x), |cx, xs| cx.invoke1(&probe, xs)).unwrap();
+    let (_, pullback) = cx.pullback(from_ref(&x), |cx, xs| cx.call_one(&probe, xs)).unwrap();
     refused(pullback.back(&cx, None), &mock.0, "it has no backward");
     assert_eq!(run(&add, &[&x, &x]).unwrap(), [2.0]);
 }
@@ -120,7 +120,7 @@ fn sparse_arrays_pass_through_forward_and_backward() {
     let twice = op(&library, "twice");
     for storage in [Storage::Csr, Storage::RowSparse] {
         let (y, pullback) = (cx.pullback(from_ref(&x), |cx, xs| {
-            let doubled = cx.invoke1(&twice, &[cx.cast_storage(&xs[0], storage)?])?;
+            let doubled = cx.call_one(&twice, &[cx.cast_storage(&xs[0], storage)?])?;
             assert_eq!(doubled.storage(), storage);
             cx.cast_storage(&doubled, Storage::Dense)
         }))
@@ -129,7 +129,7 @@ fn sparse_arrays_pass_through_forward_and_backward() {
         assert_eq!(values(pullback.back(&cx, None).unwrap()[0].as_ref().unwrap()), [2.0; 6]);
         for (fault, text) in [("offsets", "offsets, but a"), ("indices", "malformed")] {
             let faulty = library.operator("twice", &attrs(&[("fault", fault)])).unwrap();
-            let y = cx.invoke1(&faulty, &[cx.cast_storage(&x, storage).unwrap()]).unwrap();
+            let y = cx.call_one(&faulty, &[cx.cast_storage(&x, storage).unwrap()]).unwrap();
             refused(cx.wait(&y), &mock.0, text);
         }
     }

@@ -111,7 +111,8 @@ impl Operator for Counting {
 
 pub(super) fn other_operators_are_staged() -> Result<()> {
     let (cx, op, count) = (&Context::default(), Arc::new(Counting) as Op, vector(&[2.0])?);
-    let call = |cx: &Context, x: &[_]| cx.invoke1(&op, &[x, std::slice::from_ref(&count)].concat());
+    let call =
+        |cx: &Context, x: &[_]| cx.call_one(&op, &[x, std::slice::from_ref(&count)].concat());
     let (y, pullback) = cx.pullback(&[vector(&[5.0])?], call)?;
     assert_eq!((y.device(), read(&y)?, read(&count)?), (GPU, vec![10.0], vec![3.0]));
     // Backward sees the state as it is now, and its own change stays.

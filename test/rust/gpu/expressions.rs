@@ -74,7 +74,7 @@ fn compare(
             let values: Vec<f64> = (0..count).map(|i| VALUES[i / step % VALUES.len()]).collect();
             array(&values, [count], dtype, device)
         };
-        Context::default().invoke1(&op, &[operand(1)?, operand(VALUES.len())?])
+        Context::default().call_one(&op, &[operand(1)?, operand(VALUES.len())?])
     };
     Ok(difference(&on(GPU)?, &on(Device::Cpu)?))
 }
