@@ -12,7 +12,7 @@ mod cumsum;
 mod elementwise;
 mod gather;
 mod launch;
-mod layers;
+pub(crate) mod layers;
 mod product;
 mod rearrange;
 mod reduce;
@@ -30,7 +30,7 @@ pub(crate) use create::{created_spec, creating};
 pub(crate) use elementwise::Formula;
 #[cfg(feature = "julia")]
 pub(crate) use elementwise::{Compiled, compile_dot_expression};
-pub(crate) use elementwise::{add_into, is_elementwise};
+pub(crate) use elementwise::{Elementwise, Kind, add_into};
 pub(crate) use layers::{FusedConvolution, writes_state};
 #[cfg(feature = "julia")]
 pub(crate) use product::dot_of;

@@ -1,12 +1,12 @@
 //! The rewrite of an inference run that lets each convolution apply the batch norm, residual
 //! addition and ReLU or clip after it. Their intermediate arrays are then never made.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::plan::{Mode, Program, Step, Value};
 use crate::base::{DType, Device};
-use crate::builtins::{FusedConvolution, is_elementwise, writes_state};
-use crate::operator::FromAttr;
+use crate::builtins::{Elementwise, FusedConvolution, Kind, writes_state};
 
 /// An elementwise step that a convolution can take in.
 enum Tail {
@@ -17,16 +17,10 @@ enum Tail {
 }
 
 fn tail(step: &Step) -> Option<Tail> {
-    let attrs = &step.node.operation.as_ref().filter(|_| is_elementwise(&step.op))?.attrs;
-    let attr = |key: &str| attrs.get(key).map(|text| text.trim());
-    let relu = Tail::Clamp([0.0, f64::INFINITY]);
-    match step.op.name() {
-        "elemwise_add" | "broadcast_add" | "add_n" if step.inputs.len() == 2 => Some(Tail::Add),
-        "_mul_scalar" if attr("scalar").and_then(f64::parse) == Some(1.0) => Some(Tail::Nothing),
-        "relu" => Some(relu),
-        "Activation" if attr("act_type") == Some("relu") => Some(relu),
-        "clip" => Some(Tail::Clamp([f64::parse(attr("a_min")?)?, f64::parse(attr("a_max")?)?])),
-        _ => None,
+    match (&*step.op as &dyn Any).downcast_ref::<Elementwise>()?.kind? {
+        Kind::Add => Some(Tail::Add),
+        Kind::Scale(factor) => (factor == 1.0).then_some(Tail::Nothing),
+        Kind::Clamp(bounds) => Some(Tail::Clamp(bounds)),
     }
 }
 

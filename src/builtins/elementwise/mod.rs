@@ -7,9 +7,9 @@ mod base;
 mod formula;
 mod fused;
 mod mxnet;
-mod named;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 use crate::base::Result;
 use crate::ndarray::NDArray;
@@ -18,13 +18,9 @@ pub(crate) use formula::Formula;
 pub(super) use mxnet::ENTRIES;
 #[cfg(test)]
 pub(super) use mxnet::samples;
+pub(crate) use typed::{Elementwise, Kind};
 #[cfg(feature = "julia")]
 pub(crate) use {base::compile_dot_expression, fused::Compiled};
-
-/// Whether `op` is one of the registry's elementwise operators, and not another with such a name.
-pub(crate) fn is_elementwise(op: &Op) -> bool {
-    (&**op as &dyn std::any::Any).is::<named::Named>()
-}
 
 /// Queues `target = a + b`, for arrays of one type and shape. `target` may be `a`.
 pub(crate) fn add_into(cx: &Context, target: &NDArray, a: &NDArray, b: &NDArray) -> Result<()> {

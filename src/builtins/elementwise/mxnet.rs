@@ -6,7 +6,7 @@ use std::f64::consts::PI;
 use smallvec::smallvec;
 
 use super::formula::Formula;
-use super::named::{Excess, Named, Rule};
+use super::typed::{Elementwise, Excess, Kind, Number, Rule};
 use crate::base::{DType, Error, Result};
 use crate::kernels::expr::{Expr, Func::*};
 use crate::operator::{AttrReader, Entry, Names, Op};
@@ -29,7 +29,7 @@ macro_rules! entry {
     ($make:ident [$name:literal $(, $alias:literal)*] $($formula:tt)*) => {
         Entry {
             names: &[$name $(, $alias)*],
-            build: |name, attrs| $make(Named::unary(name, formula!($name, $($formula)*)), attrs),
+            build: |name, attrs| $make(Elementwise::unary(name, formula!($name, $($formula)*)), attrs),
         }
     };
 }
@@ -79,7 +79,7 @@ pub(in crate::builtins) const ENTRIES: &[Entry] = &[
     entry!(unary ["gamma"] |x| x.map(Gamma)),
     entry!(unary ["gammaln"] |x| x.map(LogGamma)),
     entry!(unary ["logical_not"] |x| x.eq(0.0)),
-    entry!(unary ["relu"] |x| x.map(Relu)),
+    entry!(relu ["relu"] |x| x.map(Relu)),
     entry!(unary ["sigmoid"] |x| x.map(Sigmoid)),
     entry!(unary ["softsign"] |x| softsign(x)),
     entry!(hard_sigmoid ["hard_sigmoid"] |x; alpha, beta| (alpha * x + beta).max(0.0).min(1.0)),
@@ -89,7 +89,7 @@ pub(in crate::builtins) const ENTRIES: &[Entry] = &[
     Entry { names: &["Activation"], build: activation },
     Entry { names: &["add_n", "ElementWiseSum"], build: add_n },
 
-    entry!(same ["elemwise_add", "_add", "_plus", "_Plus", "_grad_add"] |a, b| a + b),
+    entry!(add ["elemwise_add", "_add", "_plus", "_Plus", "_grad_add"] |a, b| a + b),
     entry!(same ["elemwise_sub", "_sub", "_minus", "_Minus"] |a, b| a - b),
     entry!(same ["elemwise_mul", "_mul", "_Mul"] |a, b| a * b),
     entry!(same ["elemwise_div", "_div", "_Div"] |a, b| divide(a, b)),
@@ -108,7 +108,7 @@ pub(in crate::builtins) const ENTRIES: &[Entry] = &[
     entry!(same ["_logical_or", "_Logical_Or"] |a, b| a.ne(0.0) | b.ne(0.0)),
     entry!(same ["_logical_xor", "_Logical_Xor"] |a, b| a.ne(0.0) ^ b.ne(0.0)),
 
-    entry!(broadcast ["broadcast_add", "broadcast_plus"] |a, b| a + b),
+    entry!(broadcast_add ["broadcast_add", "broadcast_plus"] |a, b| a + b),
     entry!(broadcast ["broadcast_sub", "broadcast_minus"] |a, b| a - b),
     entry!(broadcast ["broadcast_mul"] |a, b| a * b),
     entry!(broadcast ["broadcast_div"] |a, b| divide(a, b)),
@@ -130,7 +130,7 @@ pub(in crate::builtins) const ENTRIES: &[Entry] = &[
     entry!(wrapping ["_plus_scalar", "_PlusScalar"] |x; s| x + s),
     entry!(wrapping ["_minus_scalar", "_MinusScalar"] |x; s| x - s),
     entry!(wrapping ["_rminus_scalar", "_RMinusScalar"] |x; s| s - x),
-    entry!(wrapping ["_mul_scalar", "_MulScalar"] |x; s| x * s),
+    entry!(scale ["_mul_scalar", "_MulScalar"] |x; s| x * s),
     entry!(scalar ["_div_scalar", "_DivScalar"] |x; s| divide(x, s)),
     entry!(scalar ["_rdiv_scalar", "_RDivScalar"] |x; s| divide(s, x)),
     entry!(scalar ["_mod_scalar", "_ModScalar"] |x; s| modulo(x, s)),
@@ -150,6 +150,8 @@ pub(in crate::builtins) const ENTRIES: &[Entry] = &[
     entry!(scalar ["_logical_or_scalar", "_LogicalOrScalar"] |x; s| x.ne(0.0) | s.ne(0.0)),
     entry!(scalar ["_logical_xor_scalar", "_LogicalXorScalar"] |x; s| x.ne(0.0) ^ s.ne(0.0)),
 ];
+
+const RELU: Option<Kind> = Some(Kind::Clamp([0.0, f64::INFINITY]));
 
 /// Rounds with `func`. Integers stay as they are, even those that no float holds.
 pub(super) fn whole(x: Expr, func: crate::kernels::expr::Func) -> Expr {
@@ -181,63 +183,81 @@ fn modulo<'a>(a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
     (rest.ne(0.0) & (rest.lt(0.0) ^ b.lt(0.0))).select(rest + b, rest).only_if(b.ne(0.0))
 }
 
-fn unary(op: Named, _: &AttrReader) -> Result<Op> {
+fn unary(op: Elementwise, _: &AttrReader) -> Result<Op> {
     op.into_op()
 }
 
-fn constant(op: Named, _: &AttrReader) -> Result<Op> {
-    Named { differentiable: false, ..op }.into_op()
+fn constant(op: Elementwise, _: &AttrReader) -> Result<Op> {
+    Elementwise { differentiable: false, ..op }.into_op()
 }
 
-fn cast(op: Named, attrs: &AttrReader) -> Result<Op> {
-    Named { result: Some(attrs.required::<DType>("dtype")?), ..op }.into_op()
+fn cast(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
+    Elementwise { result: Some(attrs.required::<DType>("dtype")?), ..op }.into_op()
 }
 
-fn hard_sigmoid(op: Named, attrs: &AttrReader) -> Result<Op> {
+fn hard_sigmoid(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
     let scalars = smallvec![attrs.or("alpha", 0.2.into())?, attrs.or("beta", 0.5.into())?];
-    Named { scalars, truncates: false, ..op }.into_op()
+    Elementwise { scalars, truncates: false, ..op }.into_op()
 }
 
-fn clip(op: Named, attrs: &AttrReader) -> Result<Op> {
-    let scalars = smallvec![attrs.required("a_min")?, attrs.required("a_max")?];
-    Named { scalars, excess: Excess::Bounds, ..op }.into_op()
+fn clip(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
+    let bounds: [Number; 2] = [attrs.required("a_min")?, attrs.required("a_max")?];
+    let kind = Some(Kind::Clamp(bounds.map(|bound| bound.value)));
+    Elementwise { scalars: bounds.into(), kind, excess: Excess::Bounds, ..op }.into_op()
 }
 
-fn smooth(op: Named, attrs: &AttrReader) -> Result<Op> {
-    Named { scalars: smallvec![attrs.or("scalar", 1.0.into())?], ..op }.into_op()
+fn smooth(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
+    Elementwise { scalars: smallvec![attrs.or("scalar", 1.0.into())?], ..op }.into_op()
 }
 
-fn scalar(op: Named, attrs: &AttrReader) -> Result<Op> {
+fn scalar(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
     let (scalar, truncates) = (attrs.or("scalar", 1.0.into())?, attrs.or("is_int", true)?);
-    Named { scalars: smallvec![scalar], truncates, ..op }.into_op()
+    Elementwise { scalars: smallvec![scalar], truncates, ..op }.into_op()
 }
 
-fn wrapping(op: Named, attrs: &AttrReader) -> Result<Op> {
-    scalar(Named { excess: Excess::Wraps, ..op }, attrs)
+fn wrapping(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
+    scalar(Elementwise { excess: Excess::Wraps, ..op }, attrs)
 }
 
-fn same(op: Named, _: &AttrReader) -> Result<Op> {
-    Named { arguments: Names::Fixed(&["lhs", "rhs"]), ..op }.into_op()
+fn same(op: Elementwise, _: &AttrReader) -> Result<Op> {
+    Elementwise { arguments: Names::Fixed(&["lhs", "rhs"]), ..op }.into_op()
 }
 
-fn broadcast(op: Named, attrs: &AttrReader) -> Result<Op> {
-    same(Named { rule: Rule::Broadcast, ..op }, attrs)
+fn broadcast(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
+    same(Elementwise { rule: Rule::Broadcast, ..op }, attrs)
 }
 
-fn condition(op: Named, _: &AttrReader) -> Result<Op> {
-    Named { arguments: Names::Fixed(&["condition", "x", "y"]), rule: Rule::Condition, ..op }
+fn relu(op: Elementwise, _: &AttrReader) -> Result<Op> {
+    Elementwise { kind: RELU, ..op }.into_op()
+}
+
+fn scale(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
+    wrapping(Elementwise { kind: Some(Kind::Scale(attrs.or("scalar", 1.0)?)), ..op }, attrs)
+}
+
+fn add(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
+    same(Elementwise { kind: Some(Kind::Add), ..op }, attrs)
+}
+
+fn broadcast_add(op: Elementwise, attrs: &AttrReader) -> Result<Op> {
+    add(Elementwise { rule: Rule::Broadcast, ..op }, attrs)
+}
+
+fn condition(op: Elementwise, _: &AttrReader) -> Result<Op> {
+    Elementwise { arguments: Names::Fixed(&["condition", "x", "y"]), rule: Rule::Condition, ..op }
         .into_op()
 }
 
 fn activation(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     let choices = [
-        ("relu", formula!("Activation", |x| x.map(Relu))),
-        ("sigmoid", formula!("Activation", |x| x.map(Sigmoid))),
-        ("softrelu", formula!("Activation", |x| x.map(Softplus))),
-        ("softsign", formula!("Activation", |x| softsign(x))),
-        ("tanh", formula!("Activation", |x| x.map(Tanh))),
+        ("relu", (formula!("Activation", |x| x.map(Relu)), RELU)),
+        ("sigmoid", (formula!("Activation", |x| x.map(Sigmoid)), None)),
+        ("softrelu", (formula!("Activation", |x| x.map(Softplus)), None)),
+        ("softsign", (formula!("Activation", |x| softsign(x)), None)),
+        ("tanh", (formula!("Activation", |x| x.map(Tanh)), None)),
     ];
-    Named::unary(name, attrs.choice("act_type", None, &choices)?).into_op()
+    let (formula, kind) = attrs.choice("act_type", None, &choices)?;
+    Elementwise { kind, ..Elementwise::unary(name, formula) }.into_op()
 }
 
 fn add_n(name: &'static str, attrs: &AttrReader) -> Result<Op> {
@@ -247,7 +267,9 @@ fn add_n(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     if !(1..=MOST).contains(&count) {
         return Err(Error::argument(format!("num_args is {count}, but must be from 1 to {MOST}")));
     }
-    Named { arguments: Names::Numbered("arg", count), ..Named::unary(name, &SUM) }.into_op()
+    let kind = (count == 2).then_some(Kind::Add);
+    Elementwise { arguments: Names::Numbered("arg", count), kind, ..Elementwise::unary(name, &SUM) }
+        .into_op()
 }
 
 #[cfg(test)]

@@ -18,15 +18,15 @@ use crate::operator::{
 pub(super) const V1: &str = "BatchNorm_v1";
 
 #[derive(Clone)]
-pub(super) struct BatchNorm {
-    name: &'static str,
-    eps: f64,
-    momentum: f64,
-    fix_gamma: bool,
-    use_global_stats: bool,
+pub(crate) struct BatchNorm {
+    pub(crate) name: &'static str,
+    pub(crate) eps: f64,
+    pub(crate) momentum: f64,
+    pub(crate) fix_gamma: bool,
+    pub(crate) use_global_stats: bool,
     /// Whether it also returns the mean and the reciprocal of the deviation, as constants.
-    returns_statistics: bool,
-    axis: isize,
+    pub(crate) returns_statistics: bool,
+    pub(crate) axis: isize,
 }
 
 pub(super) fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {
@@ -65,17 +65,17 @@ impl BatchNorm {
     }
 
     /// Whether it only reads its moving statistics.
-    pub(super) fn is_frozen(&self, is_train: bool) -> bool {
+    pub(crate) fn is_frozen(&self, is_train: bool) -> bool {
         !is_train || self.use_global_stats
     }
 
     /// Whether its one output is normalised along a convolution's channels.
-    pub(super) fn is_by_channel(&self) -> bool {
+    pub(crate) fn is_by_channel(&self) -> bool {
         self.axis == 1 && !self.returns_statistics
     }
 
     /// The factor and the offset that add `bias` to a channel and then normalise it.
-    pub(super) fn fold<T: Real>(&self, bias: T, [gamma, beta, mean, variance]: [T; 4]) -> [T; 2] {
+    pub(crate) fn fold<T: Real>(&self, bias: T, [gamma, beta, mean, variance]: [T; 4]) -> [T; 2] {
         let factor = self.channel(gamma, mean.to_f64(), variance.to_f64()).factor;
         [factor, (bias - mean) * factor + beta]
     }

@@ -19,18 +19,18 @@ use crate::operator::{
 };
 
 #[derive(Clone)]
-pub(super) struct Convolution {
-    name: &'static str,
-    window: Window,
-    filters: usize,
-    groups: usize,
-    has_bias: bool,
-    transposed: Option<Transposed>,
+pub(crate) struct Convolution {
+    pub(crate) name: &'static str,
+    pub(crate) window: Window,
+    pub(crate) filters: usize,
+    pub(crate) groups: usize,
+    pub(crate) has_bias: bool,
+    pub(crate) transposed: Option<Transposed>,
 }
 
 /// How a deconvolution picks among the sizes that a convolution would shrink to its input's.
 #[derive(Clone, Copy)]
-enum Transposed {
+pub(crate) enum Transposed {
     /// It adds this much to the smallest.
     Adjusted([usize; 2]),
     /// It pads so as to give this one.
@@ -83,12 +83,12 @@ impl Convolution {
         }
     }
 
-    pub(super) fn is_transposed(&self) -> bool {
+    pub(crate) fn is_transposed(&self) -> bool {
         self.transposed.is_some()
     }
 
     /// The convolution over `data`, or the one whose transpose runs over `data`.
-    pub(super) fn geometry(&self, data: &Shape) -> Result<Geometry> {
+    pub(crate) fn geometry(&self, data: &Shape) -> Result<Geometry> {
         let (image, groups) = (self.window.image(data)?, self.groups);
         if !data[1].is_multiple_of(groups) {
             return Err(Error::shape(format!(

@@ -1,18 +1,18 @@
 //! The layers of neural networks.
 
-mod batch_norm;
-mod convolution;
+pub(crate) mod batch_norm;
+pub(crate) mod convolution;
 mod dropout;
 mod embedding;
 mod fused;
 mod leaky_relu;
 mod loss;
 mod normalize;
-mod pooling;
+pub(crate) mod pooling;
 mod resample;
 #[cfg(test)]
 pub(super) mod tests;
-mod window;
+pub(crate) mod window;
 
 use crate::base::{Error, Result, Spec};
 use crate::operator::{Entry, known};

@@ -15,13 +15,13 @@ use crate::operator::{AttrReader, Backward, Forward, Op, Operator, Slot, Specs, 
 /// that equals it. Its mean divides by the whole kernel, even where that overhangs the padding.
 pub(super) const V1: &str = "Pooling_v1";
 
-struct Pooling {
-    name: &'static str,
-    pool: Pool,
+pub(crate) struct Pooling {
+    pub(crate) name: &'static str,
+    pub(crate) pool: Pool,
     /// `None` pools each plane whole.
-    window: Option<Window>,
+    pub(crate) window: Option<Window>,
     /// MXNet's `full` convention.
-    round_up: bool,
+    pub(crate) round_up: bool,
 }
 
 pub(super) fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {

@@ -9,10 +9,10 @@ const LIMIT: usize = i32::MAX as usize;
 
 /// A window whose axes do not yet know their inputs and outputs.
 #[derive(Clone, Copy)]
-pub(super) struct Window {
-    pub(super) rank: usize,
+pub(crate) struct Window {
+    pub(crate) rank: usize,
     /// Vertical, then horizontal.
-    pub(super) axes: [Axis; 2],
+    pub(crate) axes: [Axis; 2],
 }
 
 /// A size for the vertical and the horizontal axis, none less than `least`, which is the default.

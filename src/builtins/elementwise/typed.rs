@@ -15,7 +15,7 @@ use crate::operator::{
 
 /// How an operator's inputs must fit together.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Rule {
+pub(crate) enum Rule {
     /// They have one type and shape.
     Same,
     /// They have one type, and their shapes broadcast.
@@ -27,9 +27,9 @@ pub(super) enum Rule {
 
 /// A scalar attribute, which keeps every digit of a whole number.
 #[derive(Clone, Copy)]
-pub(super) struct Number {
-    value: f64,
-    truncated: i64,
+pub(crate) struct Number {
+    pub(crate) value: f64,
+    pub(crate) truncated: i64,
 }
 
 impl From<f64> for Number {
@@ -48,7 +48,7 @@ impl FromAttr for Number {
 
 /// What becomes of a whole scalar that the arrays' integer type cannot hold.
 #[derive(Clone, Copy)]
-pub(super) enum Excess {
+pub(crate) enum Excess {
     Refused,
     /// It wraps around, as the result of a sum or a product would anyway.
     Wraps,
@@ -56,26 +56,39 @@ pub(super) enum Excess {
     Bounds,
 }
 
-pub(super) struct Named {
-    pub(super) name: &'static str,
-    pub(super) formula: &'static Formula,
-    pub(super) arguments: Names<'static>,
-    pub(super) rule: Rule,
-    pub(super) scalars: SmallVec<[Number; 2]>,
-    /// Whether integer arrays cut the scalars to whole numbers. If not, they give `Float64`.
-    pub(super) truncates: bool,
-    pub(super) excess: Excess,
-    /// The type of the result, if it is not that of the last input.
-    pub(super) result: Option<DType>,
-    pub(super) differentiable: bool,
+/// What a formula computes of floats, if it is one that a graph's passes look for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// The sum of two arrays, which may broadcast.
+    Add,
+    /// The product with a number.
+    Scale(f64),
+    /// A clamp to a lower and an upper bound. ReLU has 0 and infinity.
+    Clamp([f64; 2]),
 }
 
-impl Named {
+pub(crate) struct Elementwise {
+    pub(crate) name: &'static str,
+    pub(crate) formula: &'static Formula,
+    pub(crate) kind: Option<Kind>,
+    pub(crate) arguments: Names<'static>,
+    pub(crate) rule: Rule,
+    pub(crate) scalars: SmallVec<[Number; 2]>,
+    /// Whether integer arrays cut the scalars to whole numbers. If not, they give `Float64`.
+    pub(crate) truncates: bool,
+    pub(crate) excess: Excess,
+    /// The type of the result, if it is not that of the last input.
+    pub(crate) result: Option<DType>,
+    pub(crate) differentiable: bool,
+}
+
+impl Elementwise {
     /// An operator of one input, `data`, with no scalars.
-    pub(super) fn unary(name: &'static str, formula: &'static Formula) -> Named {
-        Named {
+    pub(super) fn unary(name: &'static str, formula: &'static Formula) -> Elementwise {
+        Elementwise {
             name,
             formula,
+            kind: None,
             arguments: Names::Fixed(&["data"]),
             rule: Rule::Same,
             scalars: SmallVec::new(),
@@ -144,7 +157,7 @@ impl Named {
     }
 }
 
-impl Operator for Named {
+impl Operator for Elementwise {
     fn name(&self) -> &str {
         self.name
     }
