@@ -27,7 +27,7 @@ function attempt(@nospecialize(f))
 end
 
 # Waits for `x`, and says whether it has values. A failure stays unseen.
-has_values(x::NDArray) = with_ticket(
+has_values(x::AnyNDArray) = with_ticket(
     ticket -> (@native is_good(ticket)::Bool),
     () -> @native start_wait(x)::Handle
 )

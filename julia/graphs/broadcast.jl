@@ -139,10 +139,25 @@ function infer_type(op::Elementwise, types)
     return known, [Base.promote_op(op.f, fill_holes(typeof, op, known)...)]
 end
 
-forward(op::Elementwise, xs, (y,)) = copyto!(y, apply_elementwise(op, xs...))
+# The element types are not known until the graph runs, so this asks about both usual ones.
+function has_state(op::Elementwise)
+    return any((Float32, Float64)) do T
+        types = fill_holes(Core.Typeof, op, Iterators.repeated(T))
+        inferred_state_use(op.f, Tuple{types...}) != STATELESS
+    end
+end
 
-function backward(op::Elementwise, (dy,), xs, _, dxs)
-    _, back = pullback((xs...) -> apply_elementwise(op, xs...), xs...)
+function forward(op::Elementwise, ctx, xs, (y,))
+    ctx.saved = any(ctx.needs_grad) && has_state(op) ? copy_state(op) : nothing
+    return copyto!(y, apply_elementwise(op, xs...))
+end
+
+function backward(op::Elementwise, ctx, (dy,), xs, (y,), dxs)
+    earlier = ctx.saved === nothing ? op : copy_state(ctx.saved)
+    again, back = pullback((xs...) -> apply_elementwise(earlier, xs...), xs...)
+    if ctx.saved !== nothing && !isequal(Array(convert.(eltype(y), again)), Array(y))
+        no_slope(op.f, "it gives other values when it is run again")
+    end
     foreach((dx, grad) -> grad === nothing || copyto!(dx, grad), dxs, back(dy))
 end
 

@@ -5,6 +5,8 @@ struct Outline
     variables::Vector{Symbol}
     is_auxiliary::Vector{Bool}
     has_julia_nodes::Bool
+    # Whether a function in one of its dot expressions may use mutable state.
+    has_state::Bool
 end
 
 """
@@ -176,10 +178,13 @@ function outline(g::Graph)
     known === nothing || return known
     variables = @native graph_variables(g.handle)::Vector{Any}
     names, flags = Symbol[Symbol(v[1]) for v in variables], Bool[v[2] for v in variables]
+    nodes = graph_nodes(g; only_julia = true)
+    is_stateful(node) = node.object isa Elementwise && has_state(node.object)
     return @atomic g.outline = Outline(
         names,
         flags,
-        !isempty(graph_nodes(g; only_julia = true)),
+        !isempty(nodes),
+        any(is_stateful, nodes),
     )
 end
 

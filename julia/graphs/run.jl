@@ -98,6 +98,7 @@ function run_graph(g::Graph, @nospecialize(params), @nospecialize(inputs::NamedT
             release(run)
         end
     end
+    outline(g).has_state && foreach(has_values, reply::Vector{Any})
     return length(reply::Vector{Any}) == 1 ? reply[1]::AnyNDArray : Tuple(reply)
 end
 

@@ -8,6 +8,7 @@ pub(crate) mod process;
 mod shape;
 pub(crate) mod sync;
 mod tensor;
+pub(crate) mod wording;
 
 pub use device::Device;
 pub use dtype::{DType, Element};

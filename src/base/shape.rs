@@ -1,17 +1,15 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 
+use super::wording::wording;
 use super::{DType, Error, Result};
 
-static PRINT_REVERSED: AtomicBool = AtomicBool::new(false);
-
-/// Dimensions in row-major order, as in MXNet: the last one varies fastest.
+/// Dimensions in row-major order: the last one varies fastest.
 ///
-/// Julia sees the same bytes with the dimensions reversed. Inside a Julia process `Display` prints
-/// that order, so messages should always format a `Shape`, never a bare slice.
+/// A column-major language sees the same bytes with the dimensions reversed. `Display` prints the
+/// host's order, so messages should always format a `Shape`, never a bare slice.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape(SmallVec<[usize; 4]>);
 
@@ -36,12 +34,6 @@ impl Clone for Shape {
 }
 
 impl Shape {
-    /// Makes `Display` print Julia's order from now on.
-    #[cfg(feature = "julia")]
-    pub(crate) fn print_reversed() {
-        PRINT_REVERSED.store(true, Ordering::Relaxed);
-    }
-
     /// The shape of one element in `rank` dimensions.
     #[cfg(feature = "julia")]
     #[inline]
@@ -119,10 +111,7 @@ impl FromIterator<usize> for Shape {
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut dims: Vec<String> = self.iter().map(usize::to_string).collect();
-        if PRINT_REVERSED.load(Ordering::Relaxed) {
-            dims.reverse();
-        }
+        let dims: Vec<String> = wording().dims(self).iter().map(usize::to_string).collect();
         write!(f, "({}{})", dims.join(", "), if dims.len() == 1 { "," } else { "" })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::base::wording::wording;
 use crate::base::{Device, Error, Result, Spec};
 use crate::cuda::Grid;
 use crate::kernels::cuda::{CudaKernel, Number, Parameter};
@@ -111,12 +112,14 @@ impl Context {
         let arrays: SmallVec<[NDArray; 4]> = inputs.iter().chain(outputs).cloned().collect();
         let checked = Launch::new(kernel, inputs, outputs, scalars, grid).and_then(|launch| {
             Err(Error::argument(if arrays.is_empty() {
-                "needs at least one array, to tell which GPU it runs on"
+                "needs at least one array, to tell which GPU it runs on".into()
             } else if arrays.iter().all(|array| array.device() == Device::Cpu) {
-                "runs on a GPU, but its arrays are on cpu(); move them with NDArray(x; device = gpu())"
+                let advice = wording().to_device(Device::Gpu(0));
+                format!("runs on a GPU, but its arrays are on cpu(); move them with {advice}")
             } else if arrays.iter().any(|array| self.tracks(array)) {
                 "a kernel has no gradient; launch it from the forward of an operator that has a \
                  backward, or pass stop_gradient(x)"
+                    .into()
             } else {
                 return Ok(launch);
             }))

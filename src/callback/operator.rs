@@ -11,9 +11,7 @@ use super::channel::Channel;
 use crate::base::{Error, Phase, Result, Spec};
 use crate::engine::{Scope, Var};
 use crate::ndarray::NDArray;
-use crate::operator::{
-    Call, Captures, Forward, Gradient, Names, Op, Operator, Signature, Specs, Traits,
-};
+use crate::operator::{Call, Captures, Gradient, Names, Op, Operator, Signature, Specs, Traits};
 
 pub(crate) enum Message {
     /// Run this call of a [`CallbackOp`].
@@ -122,10 +120,6 @@ impl Operator for CallbackOp {
 
     fn infer(&self, _: &mut [Option<Spec>]) -> Result<Specs> {
         Ok(self.outputs.clone())
-    }
-
-    fn forward(&self, _: &mut Forward) -> Result<()> {
-        Err(Error::runtime("a Julia operator runs only through its callback"))
     }
 
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {

@@ -7,6 +7,7 @@ use super::abi::{InferCodes, Token};
 use super::catalog::Definition;
 use super::image::Fault;
 use super::marshal::{NarrowShapes, Pairs, describe, read_list, read_type, type_code};
+use crate::base::wording::wording;
 use crate::base::{Error, Result, Shape, Spec, Storage};
 use crate::graph::{Edge, Graph, Inference};
 use crate::operator::{Specs, expect, known};
@@ -170,8 +171,9 @@ impl Rules<'_> {
                 return Ok(vec![Storage::Dense; outputs]);
             }
             return Err(Error::argument(format!(
-                "it takes only dense arrays, but got {}; convert with NDArray(x)",
-                kinds()
+                "it takes only dense arrays, but got {}; convert with {}",
+                kinds(),
+                wording().to_dense()
             )));
         };
         let given: Vec<c_int> = inputs.iter().map(|storage| *storage as c_int).collect();

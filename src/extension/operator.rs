@@ -18,7 +18,7 @@ use crate::formats::symbol::Document;
 use crate::graph::Graph;
 use crate::kernels::cuda::Queue;
 use crate::ndarray::NDArray;
-use crate::operator::{AttrReader, Attrs, Call, Captures, Forward, Gradient, Names, Operator};
+use crate::operator::{AttrReader, Attrs, Call, Captures, Gradient, Names, Operator};
 use crate::operator::{Signature, Specs, Traits, known};
 
 /// The annotation that adds trailing inputs, which inference does not see.
@@ -262,10 +262,6 @@ impl Operator for LibraryOp {
         let outputs = self.infer_anew(inputs).map_err(|error| error.at(self.definition.image))?;
         remember(&mut self.inferred.lock(), (inputs.to_vec(), outputs.clone()));
         Ok(outputs)
-    }
-
-    fn forward(&self, _: &mut Forward) -> Result<()> {
-        Err(Error::runtime("a library's operator runs only through the engine"))
     }
 
     fn start(&self, call: Call) {

@@ -6,7 +6,7 @@
 use std::any::Any;
 
 use crate::base::{Error, Result, Spec};
-use crate::operator::{Forward, Names, Op, Operator, Signature, Specs};
+use crate::operator::{Names, Op, Operator, Signature, Specs};
 
 /// Stands in a node for an operator that the host supplies once the inputs are known.
 pub(crate) struct Deferred {
@@ -18,12 +18,6 @@ pub(crate) struct Deferred {
     pub(crate) volatile: bool,
     /// What the host knows the operator by.
     pub(crate) token: Box<dyn Any + Send + Sync>,
-}
-
-impl Deferred {
-    fn unanswered(&self) -> Error {
-        Error::argument(format!("{} is written in Julia, and cannot be used here", self.name))
-    }
 }
 
 impl Operator for Deferred {
@@ -38,11 +32,7 @@ impl Operator for Deferred {
     }
 
     fn infer(&self, _: &mut [Option<Spec>]) -> Result<Specs> {
-        Err(self.unanswered())
-    }
-
-    fn forward(&self, _: &mut Forward) -> Result<()> {
-        Err(self.unanswered())
+        Err(Error::argument(format!("{} is written in Julia, and cannot be used here", self.name)))
     }
 }
 

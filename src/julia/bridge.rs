@@ -9,7 +9,7 @@ use crossbeam_channel::{RecvTimeoutError, Sender};
 use super::arguments::Taken;
 use super::handle::Handle;
 use super::{Reply, ToJulia, export};
-use crate::base::{Error, Failure, Shape};
+use crate::base::{Error, Failure};
 use crate::callback::{INBOX, Message, Request, Root, Thrown};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
@@ -40,7 +40,7 @@ fn watch(
 export! {
     /// Starts the engine, and has it wake Julia by calling the function `send` on `handle`.
     fn nativeops_attach(send: usize, handle: usize) {
-        Shape::print_reversed();
+        crate::base::wording::HOST.get_or_init(|| &super::wording::Julia);
         Engine::global()?;
         // SAFETY: Julia passes the address of `uv_async_send`.
         let send = unsafe { std::mem::transmute::<*const (), AsyncSend>(std::ptr::with_exposed_provenance(send)) };

@@ -42,6 +42,7 @@ mod trace;
 mod training;
 mod views;
 mod waits;
+mod wording;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::NDArray;
+use crate::base::wording::wording;
 use crate::base::{DType, Device, Error, Result, Spec, Storage};
 use crate::engine::Scope;
 use crate::storage::{Buffer, Scratch};
@@ -183,9 +184,9 @@ impl NDArray {
     #[cold]
     fn is_not_dense(&self) -> Error {
         Error::argument(format!(
-            "needs a dense array, but got {}; convert it with NDArray(x), or with cast_storage in \
-             a graph",
-            self.spec()
+            "needs a dense array, but got {}; convert it with {}",
+            self.spec(),
+            wording().to_dense()
         ))
     }
 

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::call::Invocation;
 use super::{Arrays, Context, Op, Operator, Specs};
+use crate::base::wording::wording;
 use crate::base::{DType, Device, Error, Result, Spec};
 use crate::ndarray::NDArray;
 
@@ -139,7 +140,8 @@ impl Context {
         match devices.find(|device| *device != first) {
             None => Ok(first),
             Some(other) => Err(Error::argument(format!(
-                "got arrays on {first} and on {other}; move one with NDArray(x; device = {first})"
+                "got arrays on {first} and on {other}; move one with {}",
+                wording().to_device(first)
             ))),
         }
     }

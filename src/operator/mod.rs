@@ -49,7 +49,7 @@ pub type Op = Arc<dyn Operator>;
 
 /// Something that computes arrays from arrays.
 ///
-/// Only `name` and `forward` are required: that gives one input and one output like it.
+/// `name` and `forward` are enough: that gives one input and one output like it.
 pub trait Operator: Any + Send + Sync {
     /// What messages call it. For a built-in this is its name in the registry.
     fn name(&self) -> &str;
@@ -79,8 +79,11 @@ pub trait Operator: Any + Send + Sync {
         false
     }
 
-    /// Fills the outputs. It runs on an engine thread, and must not wait for the engine.
-    fn forward(&self, run: &mut Forward) -> Result<()>;
+    /// Fills the outputs. It runs on an engine thread, and must not wait for the engine. Only an
+    /// operator whose `start` does the work itself needs none.
+    fn forward(&self, _run: &mut Forward) -> Result<()> {
+        Err(Error::argument("it has no forward"))
+    }
 
     /// Fills the input gradients that are asked for. The engine accumulates them.
     fn backward(&self, _run: &mut Backward) -> Result<()> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::base::wording::wording;
 use crate::base::{DType, Device, Error, Phase, Result, Spec, TensorMut};
 use crate::engine::{Access, Claims, Completion, Job};
 use crate::kernels::update::Update;
@@ -163,8 +164,9 @@ impl Optimiser {
                 return Ok(());
             }
             Err(Error::argument(format!(
-                "{name} is on {}; move it with NDArray(x; device = {device})",
-                array.device()
+                "{name} is on {}; move it with {}",
+                array.device(),
+                wording().to_device(device)
             )))
         };
         matches(

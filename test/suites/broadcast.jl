@@ -355,6 +355,10 @@ const SHARED = Gain(1)
             [(f(plain + step(i)) - f(plain - step(i))) / 2.0e-4 for i in 1:2]
     end
 
+    in_graph = through((x, gain) -> (v -> gain.value * v^2).(Variable(:x))(; x))
+    (; val, grad) = withgradient(in_graph, NDArray(plain))
+    @test val[] == 78 && Array(grad[1]) == [24, 36]
+
     function running_sum(x)
         total = 0.0
         return sum(map(v -> total += v, x))

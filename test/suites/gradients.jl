@@ -153,7 +153,10 @@ end
             (a -> sum(a[[1, 1, 3]].^3 .* a[3:-1:1]) + sum(vcat(a, a).^4), randn(3)),
             (a -> (b = 2a; b[[2]] = a[1:1].^2; sum(b.^3)), randn(3)),
             (w -> sum(tanh, conv(image, w; pad = 1) ./ 4), Array(filters)),
-            (a -> sum(tanh, conv(a, filters .* sum(a; dims = 1:4) ./ 9) ./ 4), Array(image)),
+            (
+                a -> sum(tanh, conv(a, filters .* sum(a; dims = 1:4) ./ 9) ./ 4),
+                Array(image),
+            ),
         )
         @test check_gradient(a -> gradient(f, a)[1], at)
     end
