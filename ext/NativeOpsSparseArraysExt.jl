@@ -1,7 +1,7 @@
 # MXNet's CSR has the bytes of a `SparseMatrixCSC` with the dimensions reversed.
 module NativeOpsSparseArraysExt
 
-using NativeOps: NativeOps, Device, Entries, NDArray, SparseNDArray
+using NativeOps: NativeOps, Device, Entries, LinearAlgebra, NDArray, SparseNDArray
 using SparseArrays: SparseArrays, SparseMatrixCSC, nnz, nonzeros, rowvals
 
 function NativeOps.Entries(a::SparseMatrixCSC{T}) where {T}
@@ -51,5 +51,30 @@ SparseArrays.sparse(x::NDArray{<:Any, 2}) = SparseArrays.sparse(SparseNDArray(x)
 SparseArrays.SparseMatrixCSC(x::SparseNDArray{<:Any, 2}) = SparseArrays.sparse(x)
 SparseArrays.issparse(::SparseNDArray) = true
 SparseArrays.nnz(x::SparseNDArray) = length(NativeOps.cached_entries(x).values)
+
+# Products and reductions of a sparse array of the engine cost what it stores.
+function NativeOps.values_for(
+    ::Union{typeof(LinearAlgebra.mul!), typeof(mapreduce)},
+    x::SparseNDArray{<:Any, 2},
+    ::Bool,
+)
+    return SparseArrays.sparse(x)
+end
+
+NativeOps.settle(@__MODULE__, copy(NativeOps.REDIRECTS), SparseArrays)
+
+let Bare = Union{SparseMatrixCSC, SparseArrays.SparseVector}, Stored = NativeOps.Stored
+    wrappers = (NativeOps.FLIPS..., NativeOps.SYMMETRIES..., NativeOps.TRIANGLES...)
+    Sparse = Union{Bare, NativeOps.around(wrappers, SparseMatrixCSC)}
+    by(handler) = NativeOps.Redirector(@__MODULE__, handler, true)
+    by(NativeOps.product!)(
+        Any[LinearAlgebra.mul!],
+        (AbstractVecOrMat, Sparse, Stored, Number, Number),
+        (AbstractVecOrMat, Stored, Sparse, Number, Number),
+    )
+    by(NativeOps.copy_whole!)(Any[copyto!], (NDArray, Bare))
+    by(NativeOps.compute_on_host)(Any[\], (SparseMatrixCSC, NDArray))
+    by(NativeOps.read_on_host)(Any[kron], (Bare, NDArray), (NDArray, Bare))
+end
 
 end

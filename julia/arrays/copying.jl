@@ -47,7 +47,9 @@ function Base.copyto!(
     n::Integer,
 )
     n < 0 && throw(ArgumentError("cannot copy $n elements"))
-    target[range(to; length = n)] = view(source, range(from; length = n))
+    write() = target[range(to; length = n)] = view(source, range(from; length = n))
+    # A linear view of a strided array is a copy, and so a call of its own.
+    is_contiguous(source) ? write() : one_step(write, target, source)
     return target
 end
 
@@ -58,10 +60,20 @@ const HostArray = Union{
     LinearAlgebra.AdjOrTrans{<:Any, <:InMemory},
 }
 
-Base.copyto!(
-    target::NDArray{T},
-    source::Union{HostArray, AbstractRange, Gathered},
-) where {T} = copyto!(target, as_ndarray(T, source, target))
+# Any array reaches the engine whole, and not element by element.
+function copy_whole!(_, target::NDArray{T}, source::AbstractArray) where {T}
+    write() = copyto!(target, as_ndarray(T, source, target))
+    arrays = engine_arrays((source,))
+    return isempty(arrays) ? write() : one_step(write, target, arrays...)
+end
+
+function copy_whole!(_, part::Gathered, source::AbstractArray)
+    length(source) > length(part) && throw(BoundsError(part, 1:length(source)))
+    x = parent(part)
+    places = vec(positions(x)[parentindices(part)...])[1:length(source)]
+    x[places] = vec(source)
+    return part
+end
 
 Base.copyto!(
     target::NDArray{T},

@@ -1,115 +1,187 @@
-# Functions with no kernel. They wait once, and run Base's method on a copy.
+# The functions that have no kernel, and run whole on host copies of their arguments.
 #
-# Reading an array that is being differentiated throws, except through `on_host`, which is only for
-# results that have no gradient. Any function not listed here reads and writes single elements.
+# One that is not listed is right too, and reads through a mirror. List it if it writes an array of
+# the engine element by element, or if BLAS or LAPACK would do its work on an `Array`.
 
-values_of(x) = x
-values_of(x::NDArray) = read_values(x)
+# The other arguments are of known types only. A method for any `AbstractArray` would clash with
+# those of packages that are loaded later. Large unions slow the loading of this one.
+const MATRICES = (TRIANGLES..., SYMMETRIES..., BANDS..., LinearAlgebra.Diagonal)
+const Writable = Union{NDArray, Gathered}
+const Wrapped = Union{around(MATRICES, Writable), around(FLIPS, SparseNDArray)}
+const WrappedOnHost = around((MATRICES..., FLIPS...), DenseArray)
+const Bare = Union{DenseArray, BitArray, SubArray{<:Any, <:Any, <:DenseArray}}
+const Setting = Union{
+    Number,
+    Tuple,
+    Pair,
+    Symbol,
+    AbstractRange,
+    LinearAlgebra.PivotingStrategy,
+}
+const Others = Vararg{Union{Setting, Stored, Bare}}
+const StoredMatrix = Union{NDMatrix, Row, Gathered{2}, SparseNDArray{<:Any, 2}}
 
-# A result that an `NDArray` can hold goes back to the device of `like`.
-returned(result, ::NDArray) = result
-returned(result::AbstractArray{T}, like::NDArray) where {T} = T in ELEMENT_TYPES ?
-    NDArray(result; device = device(like)) :
-    result
+# The functions or types with these `names` that `mod` has in this version of Julia.
+functions_in(mod::Module, names::String) = Any[
+    getfield(mod, Symbol(name))
+    for name in split(names)
+    if isdefined(mod, Symbol(name))
+]
 
-for f in (:cumprod, :unique, :findmax, :findmin, :sortslices)
-    @eval Base.$f(x::NDArray; kwargs...) = returned($f(read_values(x); kwargs...), x)
-end
+let here = @__MODULE__
+    base(names) = functions_in(Base, names)
+    algebra(names) = functions_in(LinearAlgebra, names)
+    statistics(names) = functions_in(Statistics, names)
+    by(handler, overrules) = Redirector(here, handler, overrules)
+    compute, inspect = by(compute_on_host, false), by(inspect_on_host, false)
+    update = by(update_on_host, true)
+    pairs = ((Stored, Union{Stored, Bare}), (Bare, Stored))
 
-for f in (:accumulate, :mapslices, :filter)
-    @eval Base.$f(g, x::NDArray; kwargs...) = returned($f(g, read_values(x); kwargs...), x)
-end
-
-Base.mapreduce(f, op, x::NDArray; kwargs...) = returned(
-    mapreduce(f, op, read_values(x); kwargs...),
-    x,
-)
-
-for f in (:any, :all, :count)
-    @eval Base.$f(x::NDArray; kwargs...) = returned($f(on_host(x); kwargs...), x)
-    @eval Base.$f(g::Function, x::NDArray; kwargs...) = returned(
-        $f(g, on_host(x); kwargs...),
-        x,
+    compute(base("cumprod unique findmax findmin sortslices invperm"), (Stored,))
+    compute(
+        base("accumulate mapslices filter unique findmax findmin replace"),
+        (Any, Stored),
     )
-end
-
-for f in (:argmax, :argmin, :sortperm, :findall)
-    @eval Base.$f(x::NDArray; kwargs...) = $f(on_host(x); kwargs...)
-end
-
-Base.findall(f::Function, x::NDArray) = findall(f, on_host(x))
-Base.findall(f::Base.Fix2{typeof(in)}, x::NDArray) = findall(f, on_host(x))
-
-# Indexing by the order gives these a gradient.
-for X in (NDArray, NDVector)
-    @eval Base.sort(x::$X; kwargs...) = x[sortperm(x; kwargs...)]
-    @eval Base.sort!(x::$X; kwargs...) = copyto!(x, sort(x; kwargs...))
-end
-
-for (A, B) in ((NDArray, NDArray), (NDArray, Array), (Array, NDArray))
-    @eval Base.:(==)(a::$A, b::$B) = on_host(a) == on_host(b)
-end
-
-for (A, B) in ((NDArray, NDArray), (NDArray, AbstractArray), (AbstractArray, NDArray))
-    @eval Base.isapprox(a::$A, b::$B; kwargs...) = isapprox(
-        on_host(a),
-        on_host(b);
-        kwargs...,
+    compute(base("mapreduce"), (Any, Any, Stored))
+    compute(base("partialsort replace union intersect setdiff symdiff"), (Stored, Others))
+    compute(base("kron"), (Stored, Stored))
+    compute(base("hvncat"), (Tuple, Bool, Stored, Others))
+    compute(base("cumsum sort"), (Gathered,))
+    compute(base("reverse"), (NDVector, Integer, Integer))
+    compute(base("+ -"), (NDMatrix, LinearAlgebra.UniformScaling))
+    compute(base("-"), (LinearAlgebra.UniformScaling, NDMatrix))
+    compute(
+        base(
+            """
+            inv exp log sqrt cbrt cos sin tan cosh sinh tanh acos asin atan acosh asinh
+            atanh sincos
+            """,
+        ),
+        (StoredMatrix,),
     )
-end
-
-for f in (:median, :cov, :cor), X in (NDVector, NDMatrix)
-    @eval Statistics.$f(x::$X; kwargs...) = returned(
-        Statistics.$f(read_values(x); kwargs...),
-        x,
+    compute(base("\\"), (StoredMatrix, Union{NDVector, StoredMatrix, StridedVecOrMat}))
+    compute(base("\\"), (StridedMatrix, Union{NDVector, StoredMatrix}))
+    compute(
+        algebra(
+            """
+            det logdet logabsdet pinv rank cond opnorm nullspace factorize lu qr lq svd
+            svdvals eigen eigvals eigvecs eigmax eigmin schur hessenberg cholesky
+            bunchkaufman lyap sylvester hermitianpart
+            """,
+        ),
+        (StoredMatrix, Others),
     )
-end
-
-for f in (:cov, :cor), X in (NDVector, NDMatrix)
-    @eval Statistics.$f(x::$X, y::$X; kwargs...) = returned(
-        Statistics.$f(read_values(x), read_values(y); kwargs...),
-        x,
+    compute(algebra("diagm"), (NDVector,))
+    by(read_on_host, false)(
+        algebra("inv pinv"),
+        (LinearAlgebra.Diagonal{<:Any, <:NDVector},),
     )
-end
+    compute(statistics("median"), (Stored,))
+    compute(statistics("mean var std"), (Gathered,))
+    compute(statistics("cov cor"), (Stored,), pairs...)
+    compute(statistics("varm stdm"), (Stored, Union{Number, Stored, Bare}))
+    by(read_on_host, false)(statistics("quantile"), (Stored, Any))
 
-Statistics.quantile(x::NDVector, p; kwargs...) = Statistics.quantile(
-    read_values(x),
-    p;
-    kwargs...,
-)
-
-for f in (:inv, :exp, :log, :sqrt)
-    @eval Base.$f(x::NDMatrix) = returned($f(read_values(x)), x)
-end
-
-for f in (
-        :det,
-        :logdet,
-        :pinv,
-        :rank,
-        :eigvals,
-        :svdvals,
-        :lu,
-        :qr,
-        :svd,
-        :eigen,
-        :cholesky,
+    by(count_on_host, false)(base("any all count"), (Stored,), (Function, Stored))
+    inspect(base("argmax argmin sortperm findall"), (Stored,))
+    inspect(base("findall"), (Function, Stored))
+    inspect(base("partialsortperm"), (Stored, Setting))
+    inspect(base("== isequal"), (Stored, Union{Stored, Array}), (Array, Stored))
+    inspect(base("isapprox"), (Stored, AbstractArray), (AbstractArray, Stored))
+    inspect(
+        algebra("issymmetric ishermitian isposdef isdiag istriu istril"),
+        (StoredMatrix,),
     )
-    @eval LinearAlgebra.$f(x::NDMatrix; kwargs...) = returned(
-        LinearAlgebra.$f(read_values(x); kwargs...),
-        x,
-    )
-end
 
-const NDVecOrMat = Union{NDVector, NDMatrix}
+    update(
+        base(
+            """
+            sum! prod! maximum! minimum! any! all! count! cumsum! cumprod! circshift!
+            circcopy! permutedims! permute! invpermute! partialsort! sortperm! replace!
+            kron!
+            """,
+        ),
+        (Stored, Others),
+    )
+    update(
+        base("sum! prod! maximum! minimum! any! all! count! accumulate! replace!"),
+        (Function, Stored, Others),
+    )
+    update(base("sort! reverse!"), (Gathered,))
+    update(base("reverse!"), (NDVector, Integer, Integer))
+    update(
+        algebra(
+            """
+            lu! qr! lq! svd! svdvals! eigen! eigvals! schur! hessenberg! cholesky!
+            bunchkaufman! isposdef! hermitianpart!
+            """,
+        ),
+        (NDMatrix, Vararg{Union{Setting, NDMatrix}}),
+    )
+    for W in SYMMETRIES
+        update(
+            algebra("cholesky! eigen! eigvals! bunchkaufman!"),
+            (W{<:Any, <:NDMatrix}, Vararg{Setting}),
+        )
+    end
+    update(algebra("svd! svdvals!"), (LinearAlgebra.Bidiagonal{<:Any, <:NDVector},))
+    update(algebra("transpose! adjoint! rotate! reflect!"), (Stored, Others))
+    update(algebra("copytrito!"), (Stored, Union{Stored, Bare}, AbstractChar))
+    update(algebra("axpy!"), (Number, Union{Stored, Bare}, Stored))
+    update(algebra("axpby!"), (Number, Union{Stored, Bare}, Number, Stored))
+    update(statistics("mean! median! quantile!"), (Stored, Others))
+    update(Any[Random.shuffle!], (Random.AbstractRNG, Stored))
 
-for (A, B) in (
-        (NDMatrix, NDVecOrMat),
-        (NDMatrix, StridedVecOrMat),
-        (StridedMatrix, NDVecOrMat),
+    Engine, Host = Union{Stored, Wrapped}, Union{Bare, WrappedOnHost}
+    # `*`, `\` and `/` of structured matrices end in these.
+    update(algebra("lmul! ldiv!"), (Number, NDArray), (LinearAlgebra.Diagonal, NDArray))
+    update(algebra("rmul! rdiv!"), (NDArray, Number), (NDArray, LinearAlgebra.Diagonal))
+    for F in algebra("LU Cholesky BunchKaufman LDLt QRCompactWY QRPivoted SVD")
+        update(algebra("ldiv!"), (F, NDArray))
+    end
+    for Q in algebra("QRPackedQ QRCompactWYQ AdjointQ")
+        update(algebra("lmul!"), (Q, NDArray))
+        update(algebra("rmul!"), (NDMatrix, Q))
+    end
+    for W in TRIANGLES[1:4]
+        Either, Ours = W{<:Any, <:Union{NDArray, DenseArray}}, W{<:Any, <:NDArray}
+        update(algebra("lmul! ldiv!"), (Either, NDArray), (Ours, Array))
+        update(algebra("rmul! rdiv!"), (NDArray, Either), (Array, Ours))
+    end
+    Triangle = LinearAlgebra.AbstractTriangular
+    update(
+        algebra("ldiv!"),
+        (NDArray, Triangle, NDArray),
+        (NDArray, LinearAlgebra.Diagonal, NDArray),
     )
-    @eval Base.:\(a::$A, b::$B) = returned(
-        values_of(a) \ values_of(b),
-        a isa NDArray ? a : b,
+    update(
+        algebra("_rdiv!"),
+        (NDMatrix, NDMatrix, Triangle),
+        (NDMatrix, NDMatrix, LinearAlgebra.Diagonal),
     )
+    compute(base("\\"), (around(TRIANGLES[1:4], NDArray), Array))
+    by(product!, true)(
+        algebra("mul!"),
+        (AbstractVecOrMat, Engine, Union{Engine, Host}, Number, Number),
+        (AbstractVecOrMat, Host, Engine, Number, Number),
+        (Stored, Host, Host, Number, Number),
+        (AbstractVector, Union{NDMatrix, Row}, AbstractVector, Number, Number),
+    )
+    compute(base("kron"), (Stored, Host), (Host, Stored))
+    Reshaped = Union{
+        Base.ReshapedArray{<:Any, <:Any, <:Stored},
+        PermutedDimsArray{<:Any, <:Any, <:Any, <:Any, <:Stored},
+    }
+    sources = Union{
+        Host,
+        Wrapped,
+        Reshaped,
+        Gathered,
+        AbstractRange,
+        Base.ReshapedArray{<:Any, <:Any, <:Bare},
+        HostArray,
+    }
+    by(copy_whole!, true)(base("copyto!"), (Writable, sources), (Gathered, NDArray))
+    Shaped = Union{around((TRIANGLES..., SYMMETRIES..., BANDS...), Stored), Reshaped}
+    by(similar_on_host, true)(base("similar"), (Shaped, Type), (Shaped, Type, Dims))
 end

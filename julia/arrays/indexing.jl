@@ -1,9 +1,6 @@
 # Reading and writing elements and parts.
 
-on_host(x) = x
-on_host(x::NDArray) = read_values(x; constant = true)
-
-function checked_indices(x::NDArray, given::Tuple)
+@inline function checked_indices(x::NDArray, given::Tuple)
     indices = to_indices(x, map(on_host, given))
     checkbounds(x, indices...)
     return indices
@@ -12,22 +9,9 @@ end
 # The position in `x` of each element.
 positions(x::NDArray) = LinearIndices(size(x))
 
-element(x::NDArray{T}, i::Int) where {T} = @native element(x, i - 1)::NDArray{T, 0}
+@inline Base.getindex(x::NDArray, i::Int) = (checkbounds(x, i); read_element(x, i))
 
-from_bits(::Type{Bool}, bits::Int) = bits != 0
-from_bits(::Type{T}, bits::Int) where {T <: Integer} = bits % T
-from_bits(::Type{T}, bits::Int) where {T <: AbstractFloat} = reinterpret(
-    T,
-    bits % Base.uinttype(T),
-)
-
-function Base.getindex(x::NDArray{T}, i::Int) where {T}
-    checkbounds(x, i)
-    bits = @native peek(x, i - 1)::Union{Nothing, Int}
-    return bits === nothing ? read_values(element(x, i))[] : from_bits(T, bits)
-end
-
-Base.getindex(x::NDArray, indices::Vararg{Any, N}) where {N} = gather(
+@inline Base.getindex(x::NDArray, indices::Vararg{Any, N}) where {N} = gather(
     x,
     checked_indices(x, indices),
 )
@@ -35,7 +19,7 @@ Base.getindex(x::NDArray, indices::Vararg{Any, N}) where {N} = gather(
 # The size of the result depends on the mask's values, so this cannot be queued.
 Base.getindex(x::NDArray, mask::AbstractArray{Bool}) = read_values(x)[on_host(mask)]
 
-gather(x::NDArray, indices::Tuple{Vararg{Integer}}) = x[positions(x)[indices...]]
+@inline gather(x::NDArray, indices::Tuple{Vararg{Integer}}) = x[positions(x)[indices...]]
 gather(x::NDArray, indices::Tuple{Vararg{StridedIndex}}) = copy(subarray(x, indices))
 
 function gather(x::NDArray{T}, indices::Tuple) where {T}
@@ -67,21 +51,6 @@ NDArray{T, N}(part::Gathered{N}; kwargs...) where {T, N} = NDArray{T, N}(
     kwargs...,
 )
 
-# One wait and one copy serve a whole loop, unless its body writes to `x`.
-function Base.iterate(x::NDArray)
-    version = @native version(x)::Int
-    return iterate(x, (read_values(x), version, 1))
-end
-
-function Base.iterate(
-    x::NDArray{T, N},
-    (values, version, i)::Tuple{Array{T, N}, Int, Int},
-) where {T, N}
-    i > length(values) && return nothing
-    value = (@native version(x)::Int) == version ? values[i] : x[i]
-    return value, (values, version, i + 1)
-end
-
 # Writes `value` to the element at `i`, or to all of them for `nothing`.
 function store!(x::NDArray{T}, value, i::Union{Nothing, Int}) where {T}
     if !(value isa NDArray{<:Any, 0})
@@ -93,7 +62,7 @@ function store!(x::NDArray{T}, value, i::Union{Nothing, Int}) where {T}
         end
     end
     target = i === nothing ? x : element(x, i)
-    target .= as_ndarray(T, value, x)
+    target .= value isa NDArray ? value : as_ndarray(T, value, x)
     return x
 end
 
@@ -105,8 +74,16 @@ function Base.fill!(part::Gathered, value)
 end
 
 function broadcast_into!(part::Gathered, bc::Broadcasted)
-    scatter!(parent(part), fuse!(similar(part), bc), parentindices(part))
+    one_step(engine_arrays((part, bc))...) do
+        scatter!(parent(part), fuse!(similar(part), bc), parentindices(part))
+    end
     return part
+end
+
+# An expression with no `NDArray` among its operands is computed on the host, and written at once.
+function Base.copyto!(part::Gathered, bc::Broadcasted{Nothing})
+    values = Array{eltype(part)}(undef, size(part))
+    return one_step(() -> copyto!(part, copyto!(values, bc)), engine_arrays((part, bc))...)
 end
 
 function Base.setindex!(x::NDArray, values, indices::Vararg{Any, N}) where {N}
@@ -126,7 +103,13 @@ function assign_at!(x::NDArray{T}, values, indices::Tuple) where {T}
         ))
     end
     Base.setindex_shape_check(values, map(length, indices)...)
-    source = as_ndarray(T, values, x)
+    # Converting or reshaping an array of the engine is a call of its own.
+    arrays = values isa NDArray{T} && is_contiguous(values) ? () : engine_arrays((values,))
+    write() = assign_part!(x, as_ndarray(T, values, x), indices)
+    return isempty(arrays) ? write() : one_step(write, x, arrays...)
+end
+
+function assign_part!(x::NDArray, source::NDArray, indices::Tuple)
     linear = length(indices) == 1 && ndims(x) > 1
     if indices isa Tuple{Vararg{StridedIndex}} && (!linear || is_contiguous(x))
         target = subarray(x, indices)
@@ -137,26 +120,9 @@ function assign_at!(x::NDArray{T}, values, indices::Tuple) where {T}
     return x
 end
 
-# Rebuilds `x` from its old values and the new ones, so the last of equal indices wins, in the
-# gradient too.
-function scatter!(
-    @nospecialize(x::NDArray),
-    @nospecialize(values::NDArray),
-    @nospecialize(indices::Tuple),
-)
-    sources = collect(1:length(x))
-    sources[vec(positions(x)[indices...])] = length(x) .+ (1:length(values))
-    both = operator("Concat"; num_args = 2, dim = 0)(vec(x), vec(values))
-    return assign!(x, reshape(take(both, sources, 1), size(x)))
-end
-
-# Base rearranges the positions, and the engine the elements.
-Base.repeat(x::NDArray, counts::Integer...) = x[repeat(collect(positions(x)), counts...)]
-Base.repeat(x::NDArray; kwargs...) = x[repeat(collect(positions(x)); kwargs...)]
-
-for Shifts in (Real, Base.DimsInteger, AbstractVector{<:Integer})
-    @eval Base.circshift(x::NDArray, shifts::$Shifts) = x[circshift(
-        collect(positions(x)),
-        shifts,
-    )]
+# One call, which costs what it writes. The last of equal indices wins, in the gradient too.
+function scatter!(x::NDArray, values::NDArray, indices::Tuple)
+    places = convert(Vector{Int}, vec(positions(x)[indices...]))
+    @queue scatter(x, Bulk(places), values)::Nothing
+    return x
 end

@@ -6,9 +6,14 @@ function product_type(a::AbstractArray, b::AbstractArray)
     return T == Bool ? Int64 : T
 end
 
-function factors(a::AbstractArray, b::AbstractArray)
-    T, like = product_type(a, b), a isa NDArray ? a : b
-    return as_ndarray(T, a, like), as_ndarray(T, b, like)
+# `f` of the two as `NDArray`s of `T`. Converting is a call of its own, so then they are one step.
+with_factors(f::F, ::Type{T}, a::NDArray{T}, b::NDArray{T}) where {F, T} = f(a, b)
+
+function with_factors(f::F, ::Type{T}, a::AbstractArray, b::AbstractArray) where {F, T}
+    like = a isa NDArray ? a : b
+    return one_step(engine_arrays((a, b))...) do
+        f(as_ndarray(T, a, like), as_ndarray(T, b, like))
+    end
 end
 
 function check_product(a::AbstractArray, b::AbstractArray)
@@ -21,8 +26,9 @@ end
 
 function multiply(a::AbstractMatrix, b::AbstractVecOrMat)
     check_product(a, b)
-    left, right = factors(a, b)
-    return @queue multiply(left, right, nothing)::typeof(right)
+    return with_factors(product_type(a, b), a, b) do left, right
+        @queue multiply(left, right, nothing)::typeof(right)
+    end
 end
 
 function multiply!(
@@ -37,15 +43,19 @@ function multiply!(
         problem = "the product of sizes $(size(a)) and $(size(b))"
         throw(DimensionMismatch("$problem does not fit an array of size $(size(c))"))
     end
-    if !iszero(β)
-        c .= multiply(a, b) .* α .+ c .* β
-    elseif !isone(α)
-        c .= multiply(a, b) .* α
-    elseif c isa NDArray{product_type(a, b)}
-        left, right = factors(a, b)
-        @queue multiply(left, right, c)::Nothing
-    else
-        copyto!(c, multiply(a, b))
+    T = product_type(a, b)
+    if iszero(β) && isone(α) && all(x -> x isa NDArray{T}, (c, a, b))
+        @queue multiply(a, b, c)::Nothing
+        return c
+    end
+    one_step(engine_arrays((c, a, b))...) do
+        if !iszero(β)
+            c .= multiply(a, b) .* α .+ c .* β
+        elseif !isone(α)
+            c .= multiply(a, b) .* α
+        else
+            copyto!(c, multiply(a, b))
+        end
     end
     return c
 end
@@ -58,22 +68,25 @@ const HostMatrix = Union{
     Gathered{2},
 }
 
-for (A, B, C) in (
-        (NDMatrix, NDMatrix, AbstractMatrix),
-        (NDMatrix, HostMatrix, AbstractMatrix),
-        (HostMatrix, NDMatrix, AbstractMatrix),
-        (NDMatrix, NDVector, AbstractVector),
-        (NDMatrix, AbstractVector, AbstractVector),
-        (HostMatrix, NDVector, AbstractVector),
+# `mul!`, which is queued for the same factors as `*`.
+function product!(f, c, a, b, α = true, β = false)
+    left, right = unwrapped(a), unwrapped(b)
+    is_queued(left, right) || return update_on_host(f, c, a, b, α, β)
+    return multiply!(c, left, right, α, β)
+end
+
+is_queued(a, b) = false
+
+for (A, B) in (
+        (NDMatrix, NDMatrix),
+        (NDMatrix, HostMatrix),
+        (HostMatrix, NDMatrix),
+        (NDMatrix, NDVector),
+        (NDMatrix, AbstractVector),
+        (HostMatrix, NDVector),
     )
     @eval Base.:*(a::$A, b::$B) = multiply(a, b)
-    @eval LinearAlgebra.mul!(c::$C, a::$A, b::$B, α::Number, β::Number) = multiply!(
-        c,
-        a,
-        b,
-        α,
-        β,
-    )
+    @eval is_queued(::$A, ::$B) = true
 end
 
 Base.:*(d::LinearAlgebra.Diagonal, x::NDMatrix) = (check_product(d, x); d.diag .* x)
@@ -88,8 +101,10 @@ function inner_product(a::AbstractArray, b::AbstractArray)
             "dot needs equal lengths, but got $(length(a)) and $(length(b))",
         ))
     end
-    left, right = factors(a, b)
-    return reduce_dims("sum", left .* reshape(right, size(left)), :)
+    T = product_type(a, b)
+    return with_factors(wide(T), a, b) do left, right
+        as_ndarray(T, reduce_dims("sum", left .* reshape(right, size(left)), :))
+    end
 end
 
 LinearAlgebra.dot(a::NDArray, b::NDArray) = inner_product(a, b)
@@ -98,20 +113,30 @@ LinearAlgebra.dot(a::StridedArray, b::NDArray) = inner_product(a, b)
 
 LinearAlgebra.norm(x::NDArray) = reduce_dims("norm", floating(x), :)
 
-function LinearAlgebra.norm(a::NDArray{S}, p::Real) where {S}
-    T, x = float(S), floating(a)
+function LinearAlgebra.norm(x::NDArray, p::Real)
     (p == 2 || isempty(x)) && return LinearAlgebra.norm(x)
+    return widely(x -> p_norm(x, p), x)
+end
+
+function p_norm(x::NDArray{T}, p::Real) where {T}
     p == 1 && return sum(abs, x)
     p == 0 && return as_ndarray(T, sum(x .!= 0))
     # Dividing by the extreme keeps the powers in range.
     extreme = p > 0 ? maximum(abs, x) : minimum(abs, x)
     isinf(p) && return extreme
     scale = stop_gradient(ifelse.((extreme .> 0) .& (extreme .< T(Inf)), extreme, one(T)))
-    return scale .* sum((abs.(x) ./ scale).^T(p)).^T(inv(p))
+    total = sum((abs.(x) ./ scale).^T(p))
+    return scale .* root_of(total -> total.^T(inv(p)), total)
 end
 
-LinearAlgebra.normalize(x::NDArray, p::Real = 2) = x ./ LinearAlgebra.norm(x, p)
-LinearAlgebra.normalize!(x::NDArray, p::Real = 2) = x ./= LinearAlgebra.norm(x, p)
+LinearAlgebra.normalize(x::NDArray, p::Real = 2) = widely(
+    x -> x ./ LinearAlgebra.norm(x, p),
+    x,
+)
+LinearAlgebra.normalize!(x::NDArray, p::Real = 2) = one_step(
+    () -> copyto!(x, LinearAlgebra.normalize(x, p)),
+    x,
+)
 
 LinearAlgebra.diag(x::NDMatrix, k::Integer = 0) = x[LinearAlgebra.diagind(size(x)..., k)]
 

@@ -9,10 +9,45 @@ function read_values(x::NDArray{T, N}; constant::Bool = false) where {T, N}
 end
 
 function read_values!(target::Bulk, @nospecialize(x::NDArray), constant::Bool)
-    return with_ticket(() -> @native start_read(x, constant)::Handle) do ticket
-        @native copy_out(ticket, target)::Nothing
+    return with_values(ticket -> (@native copy_out(ticket, target)::Nothing), x, constant)
+end
+
+# Returns `read(ticket)` once the ticket holds the values of `x`.
+function with_values(read::F, @nospecialize(x::AnyNDArray), constant::Bool) where {F}
+    return with_ticket(
+        () -> @native start_read(x, constant)::Union{Nothing, Handle}
+    ) do ticket
+        ticket === nothing ? refuse_read() : read(ticket)
     end
 end
+
+@noinline function refuse_read()
+    throw(ArgumentError(
+        "`$(reader(stacktrace()))` cannot read the values of an NDArray that is being " *
+            "differentiated, because the gradient would not follow them; use array operations or a " *
+            "NativeOp, or read stop_gradient(x)",
+    ))
+end
+
+# The function that the program called, and that led through library code alone to the read.
+function reader(frames::Vector{Base.StackTraces.StackFrame})
+    package, name = dirname(@__DIR__), :Array
+    for frame in frames
+        file = string(frame.file)
+        if startswith(file, package)
+            basename(dirname(file)) in ("autodiff", "operators") && break
+        elseif !(occursin("/stdlib/v", file) || (!isabspath(file) && endswith(file, ".jl")))
+            break
+        end
+        is_public = any(m -> Base.isexported(m, frame.func), Base.loaded_modules_array())
+        is_public && !(frame.func in (:|>, :ComposedFunction)) && (name = frame.func)
+    end
+    return name
+end
+
+# The values of `x` as a constant, if it is an array of the engine.
+on_host(x) = x
+on_host(x::NDArray) = read_values(x; constant = true)
 
 Base.Array{T, N}(x::NDArray{<:Any, N}) where {T, N} = convert(Array{T, N}, read_values(x))
 Base.collect(x::NDArray) = read_values(x)

@@ -30,6 +30,19 @@ end
 widened(x::NDArray{T}) where {T} = T <: Integer ? as_ndarray(Int64, x) : x
 floating(x::NDArray{T}) where {T} = as_ndarray(float(T), x)
 
+# The type in which to work towards a result of type `T`. A `Float16` sum overflows at 65,504.
+wide(::Type{T}) where {T} = T == Float16 ? Float32 : T
+
+# `f` of the values of `x` as wide floats, in one step. The result is like `float.(x)`.
+function widely(f::F, x::NDArray{T}) where {F, T}
+    return one_step(() -> as_ndarray(float(T), f(as_ndarray(wide(float(T)), x))), x)
+end
+
+# `f(total)` for a root `f`. Its gradient at zero is zero, as that of `norm` is, and not infinite.
+function root_of(f::F, total::NDArray{T}) where {F, T}
+    return ifelse.(total .== 0, zero(T), f(ifelse.(total .== 0, one(T), total)))
+end
+
 # How many elements make each result.
 reduced_count(x::NDArray, ::Colon) = length(x)
 reduced_count(x::NDArray, dims) = prod(
@@ -38,14 +51,20 @@ reduced_count(x::NDArray, dims) = prod(
     init = 1,
 )
 
-function Base.sum(x::NDArray; dims = :, init = nothing)
-    total = reduce_dims("sum", widened(x), dims)
-    return init === nothing ? total : init .+ total
-end
+Base.sum(x::NDArray; dims = :, init = nothing) = fold("sum", +, widened(x), dims, init)
 
 function Base.prod(x::NDArray{T}; dims = :, init = nothing) where {T}
-    total = reduce_dims("prod", T == Bool ? x : widened(x), dims)
-    return init === nothing ? total : init .* total
+    return fold("prod", *, T == Bool ? x : widened(x), dims, init)
+end
+
+fold(name::String, op, x::NDArray, dims, ::Nothing) = reduce_dims(name, x, dims)
+
+# As in Base, the running value has the type that `init` promotes the elements to.
+function fold(name::String, op, x::NDArray{T}, dims, init) where {T}
+    R = promote_type(T, eltype(init))
+    R <: AbstractFloat && R <: Element || return op.(init, reduce_dims(name, x, dims))
+    total = reduce_dims(name, as_ndarray(T <: Integer ? Float64 : wide(R), x), dims)
+    return as_ndarray(R, op.(init, total))
 end
 
 for (f, pick) in ((:maximum, :max), (:minimum, :min))
@@ -65,13 +84,25 @@ for f in (:(Base.sum), :(Base.prod), :(Base.maximum), :(Base.minimum), :(Statist
     @eval $f(g, x::NDArray; kwargs...) = $f(g.(x); kwargs...)
 end
 
-function Statistics.var(x::NDArray; corrected::Bool = true, mean = nothing, dims = :)
-    centre = mean === nothing ? Statistics.mean(x; dims) : mean
-    return sum(abs2, floating(x) .- centre; dims) ./
-        max(reduced_count(x, dims) - corrected, 0)
+# `finish` of the variance, which is a wide float until then.
+function spread(
+    finish::F,
+    x::NDArray{T};
+    corrected::Bool = true,
+    mean = nothing,
+    dims = :,
+) where {F, T}
+    R = mean === nothing ? float(T) : promote_type(float(T), eltype(mean))
+    return one_step(x, mean) do
+        terms = as_ndarray(wide(R), x)
+        centre = mean === nothing ? Statistics.mean(terms; dims) : mean
+        squares = sum(abs2, terms .- centre; dims)
+        as_ndarray(R, finish(squares ./ max(reduced_count(x, dims) - corrected, 0)))
+    end
 end
 
-Statistics.std(x::NDArray; kwargs...) = sqrt.(Statistics.var(x; kwargs...))
+Statistics.var(x::NDArray; kwargs...) = spread(identity, x; kwargs...)
+Statistics.std(x::NDArray; kwargs...) = spread(v -> root_of(v -> sqrt.(v), v), x; kwargs...)
 
 function Base.cumsum(x::NDArray{T, N}; dims::Integer = N == 1 ? 1 : 0) where {T, N}
     dims >= 1 || throw(ArgumentError("cumsum needs `dims`, the dimension to sum along"))
@@ -97,8 +128,10 @@ function softmax(a::NDArray; dims = 1)
     x = floating(a)
     is_one_dimension(x, dims) &&
         return builtin("softmax"; axis = axis_of(dims))(x)::typeof(x)
-    weights = exp.(shifted(x, dims))
-    return weights ./ sum(weights; dims)
+    return widely(x) do x
+        weights = exp.(shifted(x, dims))
+        weights ./ sum(weights; dims)
+    end
 end
 
 """
@@ -114,8 +147,10 @@ function logsoftmax(a::NDArray; dims = 1)
     x = floating(a)
     is_one_dimension(x, dims) &&
         return builtin("log_softmax"; axis = axis_of(dims))(x)::typeof(x)
-    scores = shifted(x, dims)
-    return scores .- log.(sum(exp, scores; dims))
+    return widely(x) do x
+        scores = shifted(x, dims)
+        scores .- log.(sum(exp, scores; dims))
+    end
 end
 
 """

@@ -36,16 +36,6 @@ for M in (NDMatrix, HostMatrix, LinearAlgebra.Diagonal)
     @eval Base.:*(m::$M, r::Row) = m * r.matrix
 end
 
-for (A, B, C) in (
-        (Row, Union{Row, NDMatrix, HostMatrix}, AbstractMatrix),
-        (Union{NDMatrix, HostMatrix}, Row, AbstractMatrix),
-        (Row, AbstractVector, AbstractVector),
-    )
-    @eval function LinearAlgebra.mul!(c::$C, a::$A, b::$B, α::Number, β::Number)
-        return multiply!(c, unwrapped(a), unwrapped(b), α, β)
-    end
-end
-
 # The ways in which an array reaches the engine.
 copy_in(r::Row, ::Device) = r.matrix
 as_ndarray(::Type{T}, r::Row, ::NDArray) where {T} = as_ndarray(T, r.matrix)
@@ -64,10 +54,7 @@ Base.repeat(r::Row, counts::Integer...; kwargs...) = repeat(r.matrix, counts...;
 Base.permutedims(r::Row, order) = permutedims(r.matrix, order)
 LinearAlgebra.norm(r::Row, p::Real = 2) = LinearAlgebra.norm(r.matrix, p)
 LinearAlgebra.normalize(r::Row, p::Real = 2) = Row(LinearAlgebra.normalize(r.matrix, p))
-Base.:\(r::Row, b::Union{NDVecOrMat, StridedVecOrMat, Row}) = r.matrix \ unwrapped(b)
-Base.:\(a::NDMatrix, r::Row) = a \ r.matrix
 Base.map(f, r::Row, others::AbstractArray...) = map(f, r.matrix, others...)
-Base.mapreduce(f, op, r::Row; kwargs...) = mapreduce(f, op, r.matrix; kwargs...)
 Base.show(io::IO, r::Row) = show(io, r.matrix)
 Base.show(io::IO, mime::MIME"text/plain", r::Row) = show(io, mime, r.matrix)
 
@@ -79,17 +66,8 @@ for f in (:device, :free!, :on_host, :(Base.wait), :(Base.collect), :(Base.datai
     @eval $f(r::Row) = $f(r.matrix)
 end
 
-for f in (:sum, :prod, :maximum, :minimum, :cumsum, :reverse, :sort, :sortperm)
+for f in (:sum, :prod, :maximum, :minimum, :cumsum, :reverse, :sort)
     @eval Base.$f(r::Row; kwargs...) = $f(r.matrix; kwargs...)
-end
-
-for f in (:any, :all, :count, :argmax, :argmin)
-    @eval Base.$f(r::Row; kwargs...) = $f(r.matrix; kwargs...)
-    @eval Base.$f(g::Function, r::Row; kwargs...) = $f(g, r.matrix; kwargs...)
-end
-
-for f in (:pinv, :rank, :svdvals, :lu, :qr, :svd)
-    @eval LinearAlgebra.$f(r::Row; kwargs...) = LinearAlgebra.$f(r.matrix; kwargs...)
 end
 
 for Shifts in (Real, Base.DimsInteger, AbstractVector{<:Integer})
@@ -105,9 +83,7 @@ for f in (:(Base.sum), :(Base.prod), :(Base.maximum), :(Base.minimum), :(Statist
 end
 
 for (A, B) in ((Row, Row), (Row, NDArray), (Row, Array), (NDArray, Row), (Array, Row))
-    for f in (:(Base.:(==)), :(Base.isapprox), :(LinearAlgebra.dot))
-        @eval $f(a::$A, b::$B; kwargs...) = $f(unwrapped(a), unwrapped(b); kwargs...)
-    end
+    @eval LinearAlgebra.dot(a::$A, b::$B) = LinearAlgebra.dot(unwrapped(a), unwrapped(b))
 end
 
 Base.setindex!(r::Row, values, indices...) = (setindex!(r.matrix, values, indices...); r)

@@ -37,9 +37,7 @@ function Entries{T}(parts::Handle) where {T}
 end
 
 function Entries(x::SparseNDArray{T}) where {T}
-    parts = with_ticket(() -> @native start_read(x, false)::Handle) do ticket
-        @native read_parts(ticket)::Handle
-    end
+    parts = with_values(ticket -> (@native read_parts(ticket)::Handle), x, false)
     return Entries{T}(parts)
 end
 
@@ -166,11 +164,11 @@ end
 
 # Printing and other generic code read element by element, so the entries are kept between reads.
 function cached_entries(x::SparseNDArray{T}) where {T}
-    version, cache = @native(version(x)::Int), @atomic x.cache
-    if cache === nothing || cache[1] != version || is_tracked(x)
-        cache = @atomic x.cache = (version, Entries(x))
+    mirror = @atomic x.mirror
+    if !(mirror isa Mirror{Entries{T}} && is_current(mirror, x))
+        mirror = @atomic x.mirror = Mirror(Entries, x)
     end
-    return cache[2]::Entries{T}
+    return mirror.values
 end
 
 function Base.getindex(x::SparseNDArray{T, 2, :csr}, row::Int, column::Int) where {T}

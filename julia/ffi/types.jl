@@ -48,9 +48,12 @@ mutable struct NDArray{T, N} <: AbstractArray{T, N}
     pointer::Ptr{Cvoid}
     const keeper::Any
     const dims::NTuple{N, Int}
+    # A host copy, and the single reads since the last one was made (see `arrays/mirror.jl`).
+    @atomic mirror::Union{Nothing, WeakRef}
+    @atomic reads::Int
 
     @inline function NDArray{T, N}(::Adopt, pointer::Ptr{Cvoid}, dims::Dims{N}) where {T, N}
-        return new{T, N}(pointer, new_keeper(pointer), dims)
+        return new{T, N}(pointer, new_keeper(pointer), dims, nothing, 0)
     end
 end
 
@@ -77,8 +80,8 @@ mutable struct SparseNDArray{T, N, S} <: AbstractArray{T, N}
     pointer::Ptr{Cvoid}
     const keeper::Any
     const dims::NTuple{N, Int}
-    # The version that was last read by index, and its `Entries`.
-    @atomic cache::Union{Nothing, Tuple{Int, Any}}
+    # The `Mirror` of the `Entries` that were last read by index, or `nothing`.
+    @atomic mirror::Any
 
     SparseNDArray{T, N, S}(
         ::Adopt,

@@ -39,7 +39,10 @@ y = x .+ 1
 free!(x)
 ```
 """
-free!(x::AnyNDArray) = release(x)
+function free!(x::AnyNDArray)
+    @atomic x.mirror = nothing
+    return release(x)
+end
 
 """
     memory_stats(device = cpu())

@@ -7,7 +7,8 @@ use smallvec::smallvec;
 use super::axes::resolve;
 use crate::base::{DType, Element, Error, Result, Shape, Spec, with_float};
 use crate::kernels::cpu::reduce::Lanes;
-use crate::operator::{Backward, Entry, Forward, Operator, Slot, Specs, Traits, known};
+use crate::ndarray::NDArray;
+use crate::operator::{Entry, Forward, Gradient, Operator, Slot, Specs, To, Traits, known, only};
 use crate::pool::parallel_chunks;
 
 /// Elements in one piece of parallel work.
@@ -17,13 +18,15 @@ pub(super) const ENTRIES: &[Entry] = &[Entry {
     names: &["_np_cumsum", "cumsum"],
     build: |_, attrs| {
         attrs.choice("dtype", Some(()), &[("None", ())])?;
-        Ok(Arc::new(Cumsum { axis: attrs.or("axis", None)? }))
+        Ok(Arc::new(Cumsum { axis: attrs.or("axis", None)?, backwards: false }))
     },
 }];
 
 struct Cumsum {
     /// `None` flattens the array first.
     axis: Option<isize>,
+    /// Whether the sums run from the end, as the gradient's do.
+    backwards: bool,
 }
 
 /// Writes the running totals of each lane, from its end if `backwards`. `add` adds an element to a
@@ -82,14 +85,14 @@ impl Operator for Cumsum {
         let (x, y) = (run.inputs[0], &mut run.outputs[0]);
         let lanes = self.lanes(x.shape())?;
         if x.dtype() == DType::I64 {
-            scan(x.slice(), y.slice_mut(), lanes, false, |total: &mut i64, x| {
+            scan(x.slice(), y.slice_mut(), lanes, self.backwards, |total: &mut i64, x| {
                 *total = total.wrapping_add(x);
                 *total
             });
             return Ok(());
         }
         with_float!(x.dtype(), T => {
-            scan(x.slice(), y.slice_mut(), lanes, false, add_float::<T>);
+            scan(x.slice(), y.slice_mut(), lanes, self.backwards, add_float::<T>);
             Ok(())
         })
     }
@@ -98,13 +101,9 @@ impl Operator for Cumsum {
         false
     }
 
-    fn backward(&self, run: &mut Backward) -> Result<()> {
-        let dy = run.out_grad(0);
-        let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
-        let lanes = self.lanes(dx.shape())?;
-        with_float!(dy.dtype(), T => {
-            scan(dy.slice(), dx.slice_mut(), lanes, true, add_float::<T>);
-            Ok(())
-        })
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        let op = Cumsum { backwards: !self.backwards, ..*self };
+        let sums = only(step.cx.invoke(op, &[step.out_grad(0)?], To::New)?);
+        Ok(vec![Some(step.cx.reshape(&sums, step.input_spec(0).shape.clone())?)])
     }
 }

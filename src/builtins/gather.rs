@@ -5,13 +5,13 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::axes::{at_least_1d, collapse, mark, resolve};
-use crate::base::{DType, Element, Error, Result, Shape, Spec, Tensor, with_dtype};
+use crate::base::{DType, Element, Error, Phase, Result, Shape, Spec, Tensor, with_dtype};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cuda::gather::{Mode, Selection, one_hot};
 use crate::ndarray::NDArray;
 use crate::operator::{
-    Backward, Entry, Forward, Gradient, Operator, Signature, Slot, Specs, Traits,
+    Entry, Forward, Gradient, Operator, Signature, Slot, Specs, To, Traits, only,
 };
 use crate::operator::{expect, known};
 use crate::pool::parallel_chunks;
@@ -64,7 +64,8 @@ enum Form {
     Pick { keepdims: bool },
 }
 
-struct Gather {
+#[derive(Clone, Copy)]
+pub(super) struct Gather {
     axis: isize,
     mode: Mode,
     form: Form,
@@ -79,6 +80,36 @@ struct Runs {
 }
 
 impl Runs {
+    /// Fills `dx`, which holds zeros, with the sum of the runs of `dy` that came from each place.
+    /// Repeats are added in `f64`, since a narrow running sum stops growing.
+    fn add_up<T: Element>(&self, dy: &[T], dx: &mut [T]) {
+        let (Lanes { len, inner, .. }, count) = (self.lanes, self.positions.len());
+        // A slice that is taken more than once has a row of `sums`.
+        let (mut seen, mut rows) = (vec![false; len], vec![0; len]);
+        let mut repeated = Vec::new();
+        for &position in self.positions.iter().filter(|_| self.form == Form::Take) {
+            if std::mem::replace(&mut seen[position], true) && rows[position] == 0 {
+                repeated.push(position);
+                rows[position] = repeated.len();
+            }
+        }
+        let mut sums = vec![0.0; repeated.len() * inner];
+        for (index, dy) in dy.chunks_exact(self.len).enumerate() {
+            match rows[self.positions[index % count]].checked_sub(1) {
+                None => dx[self.start(index)..][..self.len].copy_from_slice(dy),
+                Some(row) => {
+                    sums[row * inner..].iter_mut().zip(dy).for_each(|(sum, dy)| *sum += dy.to_f64())
+                }
+            }
+            if (index + 1) % count == 0 {
+                for (position, sums) in repeated.iter().zip(sums.chunks_exact_mut(inner)) {
+                    let cells = dx[(index / count * len + position) * inner..].iter_mut().zip(sums);
+                    cells.for_each(|(dx, sum)| *dx = T::from_f64(std::mem::take(sum)));
+                }
+            }
+        }
+    }
+
     /// Where in the input run `index` starts.
     fn start(&self, index: usize) -> usize {
         let (Lanes { len, inner, .. }, count) = (self.lanes, self.positions.len());
@@ -98,6 +129,25 @@ fn outside(index: i64, len: usize) -> Error {
 }
 
 impl Gather {
+    /// `take` with its default attributes.
+    pub(super) const ROWS: Gather = Gather { axis: 0, mode: Mode::Clip, form: Form::Take };
+
+    /// The gradient of argument `data` of `step`, which was gathered at argument `indices`.
+    pub(super) fn gradient_of(
+        self,
+        step: &Gradient,
+        data: usize,
+        indices: usize,
+    ) -> Result<Option<NDArray>> {
+        let op = Spread { gather: self, data: step.input_spec(data).clone() };
+        let queue = || {
+            step.cx
+                .invoke(op, &[step.out_grad(0)?, step.input(indices)?.clone()], To::New)
+                .map(only)
+        };
+        step.wants(data).then(queue).transpose()
+    }
+
     fn selection<'a>(&self, data: &Shape, indices: Tensor<'a>) -> Result<Selection<'a>> {
         let axis = resolve(self.axis, data)?;
         let (lanes, picks) = (Lanes::along(data, axis..axis + 1), self.form != Form::Take);
@@ -173,29 +223,57 @@ impl Operator for Gather {
         slot == Slot::Input(1)
     }
 
-    fn backward(&self, run: &mut Backward) -> Result<()> {
-        let (indices, dy) = (run.input(1), run.out_grad(0));
-        let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        Ok(vec![self.gradient_of(step, 0, 1)?, None])
+    }
+}
+
+/// The gradient of `gather`: adds each element to the place in `data` that it came from. Its own
+/// gradient is `gather` again.
+struct Spread {
+    gather: Gather,
+    data: Spec,
+}
+
+impl Operator for Spread {
+    fn name(&self) -> &str {
+        self.gather.name()
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(&["gradient", "indices"])
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { phase: Phase::Backward, ..self.gather.traits() }
+    }
+
+    fn infer(&self, _: &mut [Option<Spec>]) -> Result<Specs> {
+        Ok(smallvec![self.data.clone()])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (dy, indices, dx) = (run.inputs[0], run.inputs[1], &mut run.outputs[0]);
         if let Some(gpu) = run.gpu {
-            return self.selection(dx.shape(), indices)?.scatter(gpu, &dy, dx);
+            return self.gather.selection(dx.shape(), indices)?.scatter(gpu, &dy, dx);
         }
-        let runs = self.runs(dx.shape(), &indices)?;
+        let runs = self.gather.runs(dx.shape(), &indices)?;
         fill(dx, 0.0)?;
-        fn scatter<T: Element + std::ops::AddAssign>(runs: &Runs, dy: &[T], dx: &mut [T]) {
-            for (index, dy) in dy.chunks_exact(runs.len).enumerate() {
-                dx[runs.start(index)..].iter_mut().zip(dy).for_each(|(dx, &dy)| *dx += dy);
-            }
-        }
-        match dy.dtype() {
-            DType::F16 => scatter::<half::f16>(&runs, dy.slice(), dx.slice_mut()),
-            DType::F32 => scatter::<f32>(&runs, dy.slice(), dx.slice_mut()),
-            _ => scatter::<f64>(&runs, dy.slice(), dx.slice_mut()),
-        }
+        with_dtype!(dy.dtype(), T => runs.add_up::<T>(dy.slice(), dx.slice_mut()));
         Ok(())
     }
 
+    fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
+        slot == Slot::Input(1)
+    }
+
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
-        step.queue_backward_for(|index| index == 0 && step.wants(0))
+        let queue = || {
+            step.cx
+                .invoke(self.gather, &[step.out_grad(0)?, step.input(1)?.clone()], To::New)
+                .map(only)
+        };
+        Ok(vec![step.wants(0).then(queue).transpose()?, None])
     }
 }
 

@@ -16,6 +16,8 @@ pub(crate) mod layers;
 mod product;
 mod rearrange;
 mod reduce;
+#[cfg(feature = "julia")]
+mod scatter;
 mod softmax;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -35,6 +37,8 @@ pub(crate) use layers::{FusedConvolution, writes_state};
 #[cfg(feature = "julia")]
 pub(crate) use product::dot_of;
 pub(crate) use reduce::sum_to;
+#[cfg(feature = "julia")]
+pub(crate) use scatter::scatter;
 #[cfg(test)]
 use tests::gradients::Sample;
 

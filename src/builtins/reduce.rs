@@ -8,8 +8,8 @@ use super::axes::{Marks, at_least_1d, collapse, mark};
 use super::elementwise::Formula;
 use super::operator;
 use crate::base::{DType, Error, Result, Shape, Spec, with_dtype, with_float};
-use crate::base::{Element, TensorMut};
-use crate::kernels::cpu::reduce::{Fold, reduce};
+use crate::base::{Element, Tensor, TensorMut};
+use crate::kernels::cpu::reduce::{Fold, reduce, reduce_f64};
 use crate::kernels::cuda;
 use crate::ndarray::NDArray;
 use crate::operator::{
@@ -79,11 +79,42 @@ fn terms(shape: &Shape, marks: &[bool]) -> usize {
     shape.iter().zip(marks).filter(|(_, marked)| **marked).map(|(&n, _)| n).product()
 }
 
-fn divide(y: &mut TensorMut, by: usize) {
+/// The means of `x` along the marked axes. Integers are added as `f64`, so that they cannot wrap.
+fn mean(x: &Tensor, marks: &[bool], y: &mut TensorMut) -> Result<()> {
+    let count = terms(x.shape(), marks);
+    if x.dtype().is_float() || count <= 1 {
+        reduce(Fold::Sum, x, marks, y)?;
+        with_dtype!(y.dtype(), T => {
+            let sums = y.slice_mut::<T>().iter_mut().filter(|_| count != 1);
+            sums.for_each(|y| *y = T::from_f64(y.to_f64() / count as f64));
+        });
+        return Ok(());
+    }
     with_dtype!(y.dtype(), T => {
-        y.slice_mut::<T>().iter_mut().for_each(|y| *y = T::from_f64(y.to_f64() / by as f64));
-    })
+        let terms: Vec<f64> = x.slice::<T>().iter().map(|x| x.to_f64()).collect();
+        let mut sums = vec![0.0; y.shape().count()];
+        if !sums.is_empty() {
+            reduce_f64(Fold::Sum, &terms, x.shape(), marks, &mut sums)?;
+        }
+        let cells = y.slice_mut::<T>().iter_mut().zip(sums);
+        cells.for_each(|(y, sum)| *y = T::from_f64(sum / count as f64));
+    });
+    Ok(())
 }
+
+/// Queues `formula`, whose result is like its first input.
+fn evaluate(cx: &Context, formula: &Formula, inputs: &[NDArray]) -> Result<NDArray> {
+    let result = cx.allocate(inputs[0].spec(), inputs[0].device())?;
+    formula.apply_into(cx, &result, inputs, &[])?;
+    Ok(result)
+}
+
+/// One where an element equals the extreme.
+static EQUAL: Formula = Formula::new("extreme", |x, _| x[0].eq(x[1]));
+/// The same, where a NaN is the extreme that it makes.
+static TIED: Formula = Formula::new("extreme", |x, _| x[0].eq(x[1]) | x[0].ne(x[0]));
+/// The gradient where an element was selected. A product would let an Inf or a NaN reach the others.
+static SELECTED: Formula = Formula::new("extreme", |x, _| x[1].only_if(x[0].ne(0.0)));
 
 impl Operator for Reduce {
     fn name(&self) -> &str {
@@ -121,11 +152,7 @@ impl Operator for Reduce {
             let divisor = if self.mean { terms(x.shape(), &marks) } else { 1 };
             return cuda::reduce(gpu, self.fold, x, &marks, y, divisor);
         }
-        reduce(self.fold, x, &marks, y)?;
-        if self.mean {
-            divide(y, terms(x.shape(), &marks));
-        }
-        Ok(())
+        if self.mean { mean(x, &marks, y) } else { reduce(self.fold, x, &marks, y) }
     }
 
     fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
@@ -189,12 +216,13 @@ impl Operator for Reduce {
                 dy.view(dy.layout().broadcast_to(shape)?)
             }
             Fold::Max | Fold::Min => {
-                let hits = apply("broadcast_equal", &[step.input(0)?.clone(), y()?])?;
+                let test = if self.share_ties { &TIED } else { &EQUAL };
+                let hits = evaluate(cx, test, &[step.input(0)?.clone(), y()?])?;
                 let share = match self.share_ties {
                     true => apply("broadcast_div", &[dy, sum_to(cx, &hits, &kept)?])?,
                     false => dy,
                 };
-                apply("broadcast_mul", &[hits, share])?
+                evaluate(cx, &SELECTED, &[hits, share])?
             }
             Fold::Norm1 => {
                 apply("broadcast_mul", &[apply("sign", &[step.input(0)?.clone()])?, dy])?

@@ -55,6 +55,11 @@ pub(crate) use wait::{Barrier, Blocking, Reading, Signal};
 
 static ENGINE: OnceLock<Result<Engine>> = OnceLock::new();
 
+/// The number of the last task that was queued to write. While it stays the same, so does every
+/// variable's version, which a reader can thus check without the lock.
+pub(crate) static WRITES: std::sync::atomic::AtomicU64 =
+    std::sync::atomic::AtomicU64::new(u64::MAX);
+
 /// The work of one task.
 pub(crate) trait Job: Send + Sync {
     /// What failures and reports call it.

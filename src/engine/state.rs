@@ -121,6 +121,7 @@ impl State {
             if claim.access.writes() {
                 var.version += 1;
                 var.stamp = stamp;
+                super::WRITES.store(number, std::sync::atomic::Ordering::Relaxed);
             }
             claim.version = var.version;
             if var.queue.is_empty() && var.try_take(claim.access) {

@@ -3,6 +3,7 @@
 
 use smallvec::SmallVec;
 
+use super::arguments::Bulk;
 use super::export;
 use crate::base::{Device, Result, Shape, Spec};
 use crate::engine::{Blocking, Engine};
@@ -78,6 +79,19 @@ export! {
 
     fn nativeops_assign(cx, target: NDArray, source: NDArray) {
         cx.assign(&target, &source)
+    }
+
+    /// Writes `values` to the elements at `positions`, which are `Int64`s that count from one.
+    fn nativeops_scatter(cx, target: NDArray, positions: Bulk, values: NDArray) {
+        let positions: Vec<usize> = positions.with(size_of::<i64>() * values.shape().count(), |bytes| {
+            bytes.as_chunks().0.iter().map(|&bytes| usize::from_ne_bytes(bytes).wrapping_sub(1)).collect()
+        })?;
+        crate::builtins::scatter(&cx, &target, positions.into_iter(), &values)
+    }
+
+    /// The address of a word that changes whenever a write is queued, on any array.
+    fn nativeops_write_counter() -> usize {
+        Ok(crate::engine::WRITES.as_ptr() as usize)
     }
 
     fn nativeops_full(cx, spec: Spec, device: Device, value: f64) -> NDArray {

@@ -72,18 +72,14 @@ export! {
         Ok(Arc::new(Ticket::Read(Engine::global()?.read(&cx.scope, x.var())?, None)))
     }
 
-    /// Queues a read of the values. It is refused under a gradient, unless `constant` says that
-    /// nothing will be computed from them.
-    fn nativeops_start_read(cx, x: NDArray, constant: bool) -> Arc<Ticket> {
+    /// Queues a read of the values. There is none for an array that is being differentiated, unless
+    /// `constant` says that nothing will be computed from them.
+    fn nativeops_start_read(cx, x: NDArray, constant: bool) -> Option<Arc<Ticket>> {
         if !constant && cx.tracks(&x) {
-            return Err(Error::argument(
-                "cannot read the values of an NDArray that is being differentiated, because the \
-                 gradient would not follow them; use array operations or a NativeOp, or read \
-                 stop_gradient(x)",
-            ));
+            return Ok(None);
         }
         let (array, reading) = cx.start_read(&x)?;
-        Ok(Arc::new(Ticket::Read(reading, Some(array))))
+        Ok(Some(Arc::new(Ticket::Read(reading, Some(array)))))
     }
 
     /// A wait for the calls of the mutable operator at `address`. Callbacks do not wait for them.

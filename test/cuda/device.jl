@@ -74,6 +74,7 @@ NativeOps.forward(::Refused, (x,), (y,)) = launch!(AXPY, x, y, 1, 1; grid = 1, b
         @test Array(sum(x; dims = 2)) == sum(a; dims = 2)
         @test Array(x[:, [3, 1]]) == a[:, [3, 1]]
         @test Array(copyto!(copy(x), NDArray(2a))) == 2a
+        @test Array(setindex!(copy(x)', [7, 8, 9], [2, 4, 2])) == [1 8; 9 5; 3 -6]
         @test memory_stats(gpu()).live >= sizeof(a)
         @test_throws "on gpu(0) and on cpu()" x .+ NDArray(a)
         @test_throws OutOfMemoryError NativeOps.zeros(1 << 42; device = gpu())

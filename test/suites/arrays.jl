@@ -2,6 +2,8 @@
 
 using LinearAlgebra, Random, Statistics
 
+include("../support/table.jl")
+
 const TYPES = (Float16, Float32, Float64, Int8, UInt8, Int32, Int64, Bool)
 const RNG = Xoshiro(1)
 
@@ -29,14 +31,6 @@ function disagreements(table::Vector{Any}, arrays::Vector{Any}; queued::Bool = t
             push!(labels, label)
     end
     return labels
-end
-
-# Each line of the block as its text and a function of `arguments`.
-macro table(arguments, block)
-    lines = filter(line -> !(line isa LineNumberNode), block.args)
-    return esc(
-        :(Any[$((:(Any[$(string(line)), $arguments -> $line]) for line in lines)...)]),
-    )
 end
 
 @testset "every element type" begin
@@ -157,6 +151,14 @@ end
         [m; m]
         [plain m]
         cat(x, m; dims = 3)
+        [m plain; plain m]
+        [m m[:, 1]; m[1, :]' 1.0f0]
+        [m;;; plain]
+        triu(m)
+        tril(m, 1)
+        rotl90(m)
+        rotr90(m)
+        rot180(m)
         repeat(m, 2)
         zero(m)
         sum(x; dims = (1, 3))
@@ -194,6 +196,11 @@ end
         (m'[3, 1] = 9; m)
         (fill!(view(vec(m), 2:2:6), 9); m)
         (foreach(column -> column .*= 2, eachcol(m)); m)
+        (m[[2, 1]] = view(vec(m), 1:2); m)
+        (view(m, 2:-1:1, 2:3)[[4, 1]] = [7, 8]; m)
+        (m[Int[]] = Float32[]; m)
+        (copyto!(view(m, :, [3, 1]), [7, 8, 9]); m)
+        triu!(m, 1)
         copyto!(m, [7, 8, 9])
         copyto!(m, 2, m, 1, 4)
     end
@@ -264,6 +271,10 @@ end
         (y = copy(m); y[:, [3, 1]] .*= m[:, 2]; y)
         cumsum(m; dims = 2)
         circshift(m, 1)
+        [m 2m; m m]
+        triu(m)
+        diff(m; dims = 2)
+        (y = copy(m); view(y, :, 2:3)[[4, 1]] = m[[1, 2]]; y)
         maximum(m; dims = 1)
         std(m)
         norm(m, 3)
@@ -284,6 +295,77 @@ end
             NDArray([1.0, 2.0]),
         )
     end
+end
+
+@testset "a call is one step, whatever other tasks do" begin
+    each(f, n) = foreach(wait, [Threads.@spawn(f(i)) for i in 1:n])
+    x = NativeOps.zeros(400)
+    each(i -> x[[i]] = [1.0f0], 400)
+    @test x == ones(400)
+    # The other task gets its turn wherever these wait.
+    slow(v) = (yield(); v + 1)
+    each(_ -> view(x, [1, 3]) .= slow.(view(x, [1, 3])), 20)
+    each(_ -> replace!(slow, view(x, 4:5)), 20)
+    each(_ -> axpy!(1, [1.0f0], view(x, 6:6)), 20)
+    @test x[1:7] == [21, 1, 21, 21, 21, 21, 1]
+    y = NDArray([3, 2, 1])
+    each(i -> isodd(i) ? sort!(y; by = slow) : y .+= 1, 20)
+    @test y == [11, 12, 13]
+end
+
+@testset "an indexed write costs what it writes" begin
+    x, flags = NativeOps.zeros(1 << 20), NDArray([true, false, false])
+    synchronize()
+    before = memory_stats().live
+    GC.enable(false)
+    x[[5, 2, 5]] = Float32[1, 2, 3]
+    wait(x)
+    grown = memory_stats().live - before
+    GC.enable(true)
+    @test grown < 4096 && x[1:6] == [0, 2, 0, 0, 3, 0]
+    @test setindex!(flags, [true], [3]) == [true, false, true]
+    # A write that is skipped leaves the old values.
+    x[[1]] = sqrt.(NDArray([-1.0f0]))
+    @test_throws OperatorError wait(x)
+    recover!(x)
+    @test x[1:2] == [0, 2]
+end
+
+@testset "sums accumulate wide" begin
+    repeats(T, n) = only(gradient(
+        w -> sum(w[:, fill(1, n)] .* T(0.1)),
+        NativeOps.zeros(T, 1, 2),
+    ))
+    @test agrees(repeats(Float16, 6000), Float16[6000 * Float64(Float16(0.1)) 0])
+    @test agrees(repeats(Float32, 3_000_000), Float32[3.0e5 0])
+    x, large = NDArray(repeat(Float16[0, 1], 35_000)), NDArray(Float16[6.0e4, 6.0e4])
+    cases = Any[
+        (var(x), Float16(0.25)),
+        (std(x), Float16(0.5)),
+        (std(NDArray(Float16[-300, 0, 300])), Float16(300)),
+        (mean(large), Float16(6.0e4)),
+        (norm(x .+ 1), Float16(sqrt(175_000))),
+        (norm(one.(x), 3), Float16(cbrt(70_000))),
+        (normalize(large)[1:1], Float16[sqrt(0.5)]),
+        (dot(large, NDArray(Float16[2, -1.5])), Float16(3.0e4)),
+        (cumsum(x)[end:end], Float16[35_000]),
+        (logsoftmax(zero(x); dims = :)[1:1], Float16[-log(70_000)]),
+        (sum(large; init = 0.0), 1.2e5),
+        (sum(large; init = Float16(-6.0e4)), Float16(6.0e4)),
+        (prod(large; init = 1.0), 3.6e9),
+        (sum(NDArray([typemax(Int64), typemax(Int64)]); init = 0.0), 2.0^64),
+    ]
+    @test findall(case -> !agrees(case...), cases) == []
+end
+
+@testset "what was not selected has no say in a gradient" begin
+    grad(f, a) = Array(only(gradient(f, NDArray(a))))
+    @test grad(std, [2.0f0, 2, 2]) == [0, 0, 0]
+    @test grad(x -> sum(std(x; dims = 2)), [2.0 2 2; 1 2 3]) ≈ [0 0 0; -0.5 0 0.5]
+    @test grad(x -> norm(x, 3), [0.0, 0]) == [0, 0]
+    @test grad(x -> sqrt(maximum(x)), [-1.0, 0]) == [0, Inf]
+    @test grad(minimum, [Inf, 1.0]) == [0, 1]
+    @test grad(maximum, [1.0, NaN]) == [0, 1]
 end
 
 @testset "inference" begin

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use crate::base::{DType, Result, Spec};
-use crate::builtins::operator;
+use crate::builtins::gather::Gather;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    AttrReader, Attrs, Backward, Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits,
+    AttrReader, Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits,
 };
 use crate::operator::{expect, known};
 
@@ -16,7 +16,6 @@ struct Embedding {
     table: [usize; 2],
     /// The type of the table, where it is not given.
     dtype: DType,
-    take: Op,
 }
 
 pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
@@ -24,7 +23,6 @@ pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
     Ok(Arc::new(Embedding {
         table: [attrs.required("input_dim")?, attrs.required("output_dim")?],
         dtype: attrs.or("dtype", DType::F32)?,
-        take: operator("take", &Attrs::new())?,
     }))
 }
 
@@ -38,7 +36,7 @@ impl Operator for Embedding {
     }
 
     fn traits(&self) -> Traits {
-        self.take.traits()
+        Gather::ROWS.traits()
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -49,19 +47,19 @@ impl Operator for Embedding {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let inputs = &[run.inputs[1], run.inputs[0]];
-        self.take.forward(&mut Forward { inputs, aux: &mut [], outputs: &mut *run.outputs, ..*run })
+        Gather::ROWS.forward(&mut Forward {
+            inputs,
+            aux: &mut [],
+            outputs: &mut *run.outputs,
+            ..*run
+        })
     }
 
     fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
         slot == Slot::Input(0)
     }
 
-    fn backward(&self, run: &mut Backward) -> Result<()> {
-        let (inputs, in_grads) = (&[None, run.inputs[0]], &mut [run.in_grads[1].take(), None]);
-        self.take.backward(&mut Backward { inputs, aux: &mut [], in_grads, ..*run })
-    }
-
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
-        step.queue_backward_for(|index| index == 1 && step.wants(1))
+        Ok(vec![None, Gather::ROWS.gradient_of(step, 1, 0)?])
     }
 }

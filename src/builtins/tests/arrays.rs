@@ -375,3 +375,27 @@ fn random_numbers_have_their_distribution_and_follow_the_seed() {
     }
     assert!(draw("uniform dtype=float16", 3).iter().all(|x| (0.0..1.0).contains(x)));
 }
+
+#[test]
+fn the_gradient_of_many_repeats_is_added_wide() -> Result<()> {
+    let cx = Context::default();
+    for (call, table) in [("take", 0), ("Embedding input_dim=3 output_dim=2", 1)] {
+        let indices =
+            Plain::build(&[6001], |i| if i[0] == 0 { 2.0 } else { 0.0 }).array(DType::I32);
+        let weight = Plain::counting(&[3, 2]).array(DType::F16);
+        let (_, pullback) = cx.pullback(&[weight], |cx, weight| {
+            let mut inputs = vec![indices];
+            inputs.insert(table, weight[0].clone());
+            cx.call_one(&parse(call)?, &inputs)
+        })?;
+        let grad = Plain::read(&pullback.back(&cx, None)?.remove(0).unwrap())?;
+        assert_eq!(grad.values, [6000.0, 6000.0, 0.0, 0.0, 1.0, 1.0], "{call}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mean_of_integers_does_not_wrap() {
+    let x = Plain::new(&[2, 2], &[100.0, -100.0, 120.0, -128.0]);
+    assert_eq!(run("mean axis=0", DType::I8, &[&x]).values, [110.0, -114.0]);
+}

@@ -16,6 +16,8 @@ const TILE_WORK: usize = 1 << 21;
 const TILES: usize = 64;
 /// Every tile packs its rows of the left operand again, which takes this many columns to repay.
 const WIDTH: usize = 128;
+/// The most products in one running sum. Longer sums are added in halves, which keeps them accurate.
+const DEPTH: usize = 1 << 13;
 
 /// An element type that has matrix products.
 pub(crate) trait Multiply: Element {
@@ -26,8 +28,16 @@ pub(crate) trait Multiply: Element {
 macro_rules! multiply {
     (floats: $($float:ty),*; integers: $($integer:ty),*) => {
         $(impl Multiply for $float {
-            fn multiply(to: MatMut<Self>, accum: Accum, lhs: MatRef<Self>, rhs: MatRef<Self>) {
-                faer::linalg::matmul::matmul(to, accum, lhs, rhs, 1.0, faer::Par::Seq);
+            fn multiply(mut to: MatMut<Self>, accum: Accum, lhs: MatRef<Self>, rhs: MatRef<Self>) {
+                if lhs.ncols() <= DEPTH {
+                    return faer::linalg::matmul::matmul(to, accum, lhs, rhs, 1.0, faer::Par::Seq);
+                }
+                let half = lhs.ncols() / 2;
+                let (lhs, rhs) = (lhs.split_at_col(half), rhs.split_at_row(half));
+                let mut rest = faer::Mat::zeros(to.nrows(), to.ncols());
+                Self::multiply(to.rb_mut(), accum, lhs.0, rhs.0);
+                Self::multiply(rest.as_mut(), Accum::Replace, lhs.1, rhs.1);
+                faer::zip!(to, &rest).for_each(|faer::unzip!(sum, term)| *sum += *term);
             }
         })*
         $(impl Multiply for $integer {
@@ -175,6 +185,16 @@ mod tests {
             c
         };
         assert!(crate::pool::on_threads(1, product) == crate::pool::on_threads(5, product));
+    }
+
+    #[test]
+    fn long_sums_stay_accurate() {
+        check::<f64>(3, 2, 2 * DEPTH + 1, 5);
+        let (terms, mut sums) = (vec![0.1f32; 2_000_000], [0.0; 2]);
+        let lhs = MatRef::from_column_major_slice(&terms, 2, 1_000_000);
+        let to = MatMut::from_column_major_slice_mut(&mut sums, 2, 1);
+        matmul(to, Accum::Replace, lhs, lhs.subrows(0, 1).transpose());
+        assert!(sums.iter().all(|sum| (sum - 1e4).abs() < 2.0), "{sums:?}");
     }
 
     #[test]

@@ -149,7 +149,14 @@ fn run<T: Element + Pod>(
 
 macro_rules! float_reduction {
     ($name:ident, $t:ty) => {
-        fn $name(fold: Fold, x: &[$t], dims: &[usize], axes: &[bool], y: &mut [$t]) -> Result<()> {
+        /// `reduce` for slices. `x` is not empty.
+        pub(crate) fn $name(
+            fold: Fold,
+            x: &[$t],
+            dims: &[usize],
+            axes: &[bool],
+            y: &mut [$t],
+        ) -> Result<()> {
             let twice = |pass: Pass<$t>| (pass, pass);
             let sum: Pass<$t> = simd_pass!(|x| x, |a, b| a + b);
             // Merging the bits of equal values orders the two zeros, as Julia does.

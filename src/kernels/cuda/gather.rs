@@ -1,10 +1,11 @@
 //! Selecting elements by zero-based indices of any type, and the gradients of that.
 
 use super::Queue;
-use super::copy::{bits, fill};
+use super::copy::{bits, copy, fill};
 use super::map::Operands;
 use super::queue::type_name;
-use crate::base::{Error, Result, Tensor, TensorMut};
+use crate::base::{DType, Error, Layout, Result, Tensor, TensorMut};
+use crate::kernels::cpu::copy::Conversion;
 use crate::kernels::cpu::reduce::Lanes;
 
 /// Threads that keep any device busy.
@@ -90,23 +91,40 @@ impl Selection<'_> {
 
     /// Fills `dx` with the gradient of `gather`.
     pub(crate) fn scatter(&self, gpu: &Queue, dy: &Tensor, dx: &mut TensorMut) -> Result<()> {
-        fill(gpu, dx, 0.0)?;
         let Lanes { outer, len, inner } = self.lanes;
         if self.picks {
+            fill(gpu, dx, 0.0)?;
             let statements = "if (i64 j = row(i); j >= 0) to[(i / inner * len + j) * inner + i % inner] = from[i];";
             return self.run(gpu, (dy, dx), [outer * inner, 1], statements);
         }
+        // A narrow running sum stops growing, so the sums are `f64`.
+        let (dense, count) = (Layout::dense(dx.shape().clone()), dx.shape().count());
+        let buffer = gpu.workspace(count * DType::F64.size());
+        // SAFETY: the buffer is ours, and holds the elements of `dense`.
+        let sums = &mut unsafe {
+            TensorMut::new(Tensor::new(buffer.address()?, DType::F64, &dense, false))
+        };
+        fill(gpu, sums, 0.0)?;
         // Atomic additions would round differently in each run. So each thread owns some rows of a
         // lane, and goes through the indices in order.
         let groups = (ENOUGH / (outer * inner).max(1)).min(len).max(1);
         let statements = "const i64 matrix = i / inner / groups, group = i / inner % groups;
             for (i64 at = 0; at < taken; ++at)
-                if (const i64 j = row(at); j >= 0 && u32(j) % u32(groups) == group) {
-                    T& sum = to[(matrix * len + j) * inner + i % inner];
-                    sum = sum + from[(matrix * taken + at) * inner + i % inner];
-                }";
-        self.run(gpu, (dy, dx), [outer * groups * inner, groups], statements)
+                if (const i64 j = row(at); j >= 0 && u32(j) % u32(groups) == group)
+                    ((f64*)to)[(matrix * len + j) * inner + i % inner] +=
+                        f64(from[(matrix * taken + at) * inner + i % inner]);";
+        self.run(gpu, (dy, sums), [outer * groups * inner, groups], statements)?;
+        copy(gpu, &sums.as_tensor(), dx, Conversion::Exact)
     }
+}
+
+/// Writes `values` to the vector `y` at the `Int64` `offsets`, which are distinct and inside it.
+#[cfg(feature = "julia")]
+pub(crate) fn put(gpu: &Queue, offsets: &Tensor, values: &Tensor, y: &mut TensorMut) -> Result<()> {
+    let kind = type_name(y.dtype());
+    let scalars = &[("void*", y.as_mut_ptr() as u64)];
+    let operands = Operands { inputs: &[*offsets, *values], scalars };
+    gpu.each_index(("put", kind), values.shape(), operands, || format!("(({kind}*)s0)[x0] = x1;"))
 }
 
 /// Gives each index a row of `y`, with `on` at that index and `off` elsewhere.

@@ -9,6 +9,8 @@ template <class T> struct Plain {
     }
 };
 template <class T> struct Sum : Plain<T> { static T join(T a, T b) { return add(a, b); } };
+// The sum for a mean of integers, which must not wrap.
+template <class T> struct WideSum : Sum<f64> { static f64 start(T x, u64) { return x; } };
 template <class T> struct Product : Plain<T> { static T join(T a, T b) { return multiply(a, b); } };
 template <class T> struct Max : Plain<T> { static T join(T a, T b) { return greatest(a, b); } };
 template <class T> struct Min : Plain<T> { static T join(T a, T b) { return least(a, b); } };

@@ -70,6 +70,7 @@ pub(crate) fn reduce(
         return fill(gpu, to, f64::from(u8::from(fold == Fold::Product)) / divisor as f64);
     }
     let fold = match fold {
+        Fold::Sum if divisor > 1 && !from.dtype().is_float() => "WideSum",
         Fold::Sum => "Sum",
         Fold::Product => "Product",
         Fold::Max => "Max",

@@ -123,6 +123,8 @@ pub(super) fn awkward_shapes_match_the_cpu() -> Result<()> {
         ("prod axis=1", F32, vec![&[3, 0]]),
         ("take mode=raise", F32, vec![&[3, 2], &[9]]),
         ("take", F32, vec![&[0, 2], &[2]]),
+        ("take", F16, vec![&[1, 2], &[20_000]]),
+        ("mean axis=0", I8, vec![&[9000, 3]]),
         ("pick axis=0", F32, vec![&[3, 40], &[40]]),
         ("one_hot depth=3", I64, vec![&[20]]),
         ("transpose axes=(2,0,1)", F32, vec![&[11, 13, 17]]),

@@ -1,0 +1,138 @@
+# Running a function on host copies of its arguments, through any of the standard wrappers.
+
+const TRIANGLES = (
+    LinearAlgebra.UpperTriangular,
+    LinearAlgebra.LowerTriangular,
+    LinearAlgebra.UnitUpperTriangular,
+    LinearAlgebra.UnitLowerTriangular,
+    LinearAlgebra.UpperHessenberg,
+)
+
+const BANDS = (
+    LinearAlgebra.Bidiagonal,
+    LinearAlgebra.Tridiagonal,
+    LinearAlgebra.SymTridiagonal,
+)
+
+const SYMMETRIES = (LinearAlgebra.Symmetric, LinearAlgebra.Hermitian)
+const FLIPS = (LinearAlgebra.Adjoint, LinearAlgebra.Transpose)
+
+# Each of `wrappers` around a `P`.
+around(@nospecialize(wrappers::Tuple), @nospecialize(P::Type)) = Union{
+    Any[W{<:Any, <:P} for W in Any[wrappers...]]...
+}
+
+# The arrays that the engine can read or write in one call.
+const Stored = Union{AnyNDArray, Row, Gathered}
+
+# `a` with `g(x)` in place of each stored array `x` inside it.
+rewrap(g, a) = a
+rewrap(g, x::Stored) = g(x)
+rewrap(g, a::LinearAlgebra.Bidiagonal) = LinearAlgebra.Bidiagonal(
+    rewrap(g, a.dv),
+    rewrap(g, a.ev),
+    a.uplo,
+)
+rewrap(g, a::LinearAlgebra.SymTridiagonal) = LinearAlgebra.SymTridiagonal(
+    rewrap(g, a.dv),
+    rewrap(g, a.ev),
+)
+rewrap(g, a::LinearAlgebra.Tridiagonal{<:Any, <:Stored}) = LinearAlgebra.Tridiagonal(
+    g(a.dl),
+    g(a.d),
+    g(a.du),
+)
+rewrap(g, a::Base.ReshapedArray{<:Any, <:Any, <:Stored}) = reshape(g(parent(a)), size(a))
+rewrap(g, a::PermutedDimsArray{<:Any, <:Any, order}) where {order} = PermutedDimsArray(
+    rewrap(g, parent(a)),
+    order,
+)
+
+for W in SYMMETRIES
+    @eval rewrap(g, a::$W) = $W(rewrap(g, parent(a)), Symbol(a.uplo))
+end
+
+for W in (TRIANGLES..., FLIPS..., LinearAlgebra.Diagonal)
+    @eval rewrap(g, a::$W) = $W(rewrap(g, parent(a)))
+end
+
+# The arrays of the engine that `things` are made of.
+function engine_arrays(@nospecialize(things::Tuple), found::Vector{Any} = Any[])
+    for thing in things
+        if thing isa Broadcasted
+            engine_arrays(thing.args, found)
+        else
+            rewrap(x -> (push!(found, parent(unwrapped(x))); x), thing)
+        end
+    end
+    return found
+end
+
+# The copy of `x` that `f` gets.
+values_for(f, x::Stored, constant::Bool) = read_values(dense(x); constant)
+
+dense(x::Stored) = NDArray(x)
+dense(x::Union{NDArray, Row}) = unwrapped(x)
+
+function host_arguments(f, arguments::Tuple, constant::Bool)
+    read() = map(a -> rewrap(x -> values_for(f, x, constant), a), arguments)
+    arrays = engine_arrays(arguments)
+    return length(arrays) > 1 ? one_step(read, arrays...) : read()
+end
+
+# A result that an `NDArray` can hold goes to the device of the first dense array in `arguments`.
+returned(result, ::Tuple) = result
+
+function returned(result::AbstractArray{<:Element}, arguments::Tuple)
+    like = first_dense(arguments...)
+    return like === nothing ? result : NDArray(result; device = device(like))
+end
+
+first_dense() = nothing
+first_dense(x::Union{NDArray, Row, Gathered}, rest...) = parent(unwrapped(x))
+first_dense(_, rest...) = first_dense(rest...)
+
+# `f` of copies of `arguments`. It refuses an array that is being differentiated.
+read_on_host(f, arguments...; kwargs...) = f(
+    host_arguments(f, arguments, false)...;
+    kwargs...,
+)
+
+# The same for a result that has no gradient, and so may read any array.
+inspect_on_host(f, arguments...; kwargs...) = f(
+    host_arguments(f, arguments, true)...;
+    kwargs...,
+)
+
+# These two send the result back to the engine.
+compute_on_host(f, arguments...; kwargs...) = returned(
+    read_on_host(f, arguments...; kwargs...),
+    arguments,
+)
+
+count_on_host(f, arguments...; kwargs...) = returned(
+    inspect_on_host(f, arguments...; kwargs...),
+    arguments,
+)
+
+# For an `f` that works in place: the copies that it changes are written back, all in one step.
+function update_on_host(f, @nospecialize(arguments...); kwargs...)
+    return one_step(engine_arrays(arguments)...) do
+        copies = IdDict{Any, Any}()
+        read(x) = get!(() -> values_for(f, x, false), copies, x)
+        plain = Any[rewrap(read, a) for a in arguments]
+        before = Any[(x, values, copy(values)) for (x, values) in copies]
+        result = f(plain...; kwargs...)
+        for (x, values, old) in before
+            is_same(values, old) || copyto!(x, values)
+        end
+        original(r) = (i = findfirst(a -> a === r, plain); i === nothing ? r : arguments[i])
+        return result isa Tuple ? map(original, result) : original(result)
+    end
+end
+
+is_same(a, b) = isequal(a, b)
+is_same(a::Array, b::Array) = all(i -> a[i] === b[i], eachindex(a, b))
+
+# Generic code fills what `similar` gives element by element, so for a wrapper that is a host array.
+similar_on_host(f, a, rest...) = f(rewrap(x -> Base.zeros(eltype(x), size(x)), a), rest...)
