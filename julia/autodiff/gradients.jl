@@ -75,20 +75,22 @@ end
     return nothing
 end
 
-# Appends the gradient of each array in `y`, from `dy`, which has the same form.
-function append_seeds!(seeds::Vector{Any}, @nospecialize(y), @nospecialize(dy))
-    if unwrapped(y) isa NDArray
-        if dy === nothing || dy isa Number
-            dy = fill(convert(eltype(y), something(dy, 0)), size(y))
+# The gradient of each array in `result`, from `grads`, which has the same form.
+function seeds_of(@nospecialize(result), @nospecialize(grads))
+    seeds = Any[]
+    walk(result, grads, (dy, key) -> dy === nothing ? dy : dy[key]) do y, dy
+        @nospecialize
+        if unwrapped(y) isa NDArray
+            if dy === nothing || dy isa Number
+                dy = fill(convert(eltype(y), something(dy, 0)), size(y))
+            end
+            push!(seeds, dy isa NDArray ? dy : NDArray{eltype(y)}(dy; device = device(y)))
         end
-        push!(seeds, dy isa NDArray ? dy : NDArray{eltype(y)}(dy; device = device(y)))
-    elseif is_container(y)
-        if dy !== nothing && !(dy isa Container && length(dy) == length(y))
-            throw(ArgumentError(
-                "back needs a gradient in the form of the result, a $(typeof(y))",
-            ))
-        end
-        foreach(key -> append_seeds!(seeds, y[key], dy === nothing ? dy : dy[key]), keys(y))
+        is_container(y) || return false
+        (dy === nothing || dy isa Container && length(dy) == length(y)) && return true
+        throw(ArgumentError(
+            "back needs a gradient in the form of the result, a $(typeof(y))",
+        ))
     end
     return seeds
 end
@@ -106,7 +108,7 @@ function queue_gradients(back::Back, seeds::Vector{Any})
 end
 
 (back::Back)() = queue_gradients(back, Any[nothing for _ in array_leaves(back.y)])
-(back::Back)(dy) = queue_gradients(back, append_seeds!(Any[], back.y, dy))
+(back::Back)(dy) = queue_gradients(back, seeds_of(back.y, dy))
 
 Base.show(io::IO, ::Back) = print(io, "back")
 Base.show(io::IO, ::MIME"text/plain", back::Back) = show(io, back)

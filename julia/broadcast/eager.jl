@@ -95,20 +95,8 @@ end
 
 # The values of type `T` that can be reached from `x`.
 function reachable(::Type{T}, @nospecialize(x)) where {T}
-    found, stack, seen = Any[], Any[x], Base.IdSet{Any}()
-    while !isempty(stack)
-        x = pop!(stack)
-        ismutable(x) && (x in seen || (push!(seen, x); false)) && continue
-        if x isa T
-            push!(found, x)
-        elseif x isa Array || is_memory(typeof(x))
-            eltype(x) <: PlainReal ||
-                append!(stack, (x[i] for i in eachindex(x) if isassigned(x, i)))
-        elseif !(x isa Union{Opaque, AnyNDArray})
-            append!(stack, (getfield(x, i) for i in 1:nfields(x) if isdefined(x, i)))
-        end
-    end
-    return found
+    is_wanted(@nospecialize(S)) = S <: T || !(S <: Union{Opaque, AnyNDArray, PlainReal})
+    return search_fields(T, x, y -> (@nospecialize; wanted_fields(is_wanted, y)))
 end
 
 # A deep copy that shares what is no plain data, such as channels, streams and `NDArray`s.

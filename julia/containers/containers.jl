@@ -1,36 +1,20 @@
 # Parameters come as an `NDArray`, or as nested tuples, named tuples, vectors and dictionaries of them.
 
-const Container = Union{Tuple, NamedTuple, AbstractDict, Array}
+is_array(@nospecialize(x)) = x isa AbstractArray{<:Number}
 
-# An `Array` of numbers is a value, not a container.
-is_container(@nospecialize(x)) = x isa Container &&
-    !(x isa Array{<:Number} && eltype(x) !== Union{})
+# A container, and not an empty array of numbers, which could be taken for one.
+is_group(@nospecialize(x)) = is_container(x) && !is_array(x)
 
-# A container of the same form as `x`, with `f(leaf)` for each leaf.
-function map_leaves(f, @nospecialize(x))
-    is_container(x) || return f(x)
-    x isa AbstractDict || return map(item -> map_leaves(f, item), x)
-    mapped = Any[map_leaves(f, value) for value in values(x)]
-    Value = mapreduce(typeof, Base.promote_typejoin, mapped; init = Union{})
-    result = empty(
-        x,
-        keytype(x),
-        all(item -> item isa valtype(x), mapped) ? valtype(x) : Value,
-    )
-    for (key, item) in zip(keys(x), mapped)
-        result[key] = item
-    end
-    return result
-end
+# One array, and not an empty container, which could be taken for one.
+is_lone_array(@nospecialize(x)) = is_array(x) && !is_container(x)
 
-# The `NDArray`s of `x`, in the order in which `map_leaves` visits them.
-function array_leaves(@nospecialize(x), found::Vector{NDArray} = NDArray[])
-    if unwrapped(x) isa NDArray
+function array_leaves(@nospecialize(container))
+    found = NDArray[]
+    walk(container) do x, _
+        @nospecialize
+        unwrapped(x) isa NDArray || return is_container(x)
         push!(found, unwrapped(x))
-    elseif is_container(x)
-        for item in values(x)
-            array_leaves(item, found)
-        end
+        return false
     end
     return found
 end

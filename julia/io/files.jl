@@ -62,7 +62,7 @@ function save_arrays(path::AbstractString, @nospecialize(arrays))
     for (name, leaf) in leaves
         if leaf isa Optimiser
             state = isempty(leaf.state) ? Dict(NO_STATE => UInt8[0]) : leaf.state
-            named_leaves(state, name, items)
+            append!(items, named_leaves(state, name))
         elseif is_saved(name, leaf)
             push!(items, Pair{Symbol, Any}(name, leaf))
         end

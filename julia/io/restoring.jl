@@ -19,7 +19,7 @@ function load_arrays(path::AbstractString, @nospecialize(like))
     saved = Dict{Symbol, Any}(named_leaves(load_arrays(path)))
     # A lone array is saved as a list of one.
     form = is_lone_array(like) ? (like,) : like
-    check_has_room(form, ROOT_NAME, list_lengths(keys(saved)), path)
+    check_has_room(form, list_lengths(keys(saved)), path)
     leaves = named_leaves(form)
     firsts, items = first_places(leaves, path), Any[]
     for (index, (name, leaf)) in enumerate(leaves)
@@ -56,29 +56,24 @@ end
 # Refuses a `like` that has the place of some saved arrays, and yet would leave them out.
 function check_has_room(
     @nospecialize(like),
-    name::Symbol,
     lengths::Dict{Symbol, Int},
     path::AbstractString,
 )
-    haskey(lengths, name) || return nothing
-    has_room = if is_container(like)
-        !isempty(like) &&
-            (like isa Union{NamedTuple, AbstractDict} || lengths[name] <= length(like))
-    else
-        like isa Optimiser || is_saved(name, like)
-    end
-    if !has_room
+    return walk(like, ROOT_NAME, child_name) do x, name
+        @nospecialize
+        haskey(lengths, name) || return false
+        has_room = if is_container(x)
+            !isempty(x) && !(x isa Union{Tuple, Array} && lengths[name] > length(x))
+        else
+            x isa Optimiser || is_saved(name, x)
+        end
+        has_room && return is_container(x)
         place = name === ROOT_NAME ? "" : " under $name"
         throw(ArgumentError(
-            "$path: it has arrays$place for which the $(summary(like)) has no place; pass a " *
+            "$path: it has arrays$place for which the $(summary(x)) has no place; pass a " *
                 "container of the form that was saved, or none to get a dictionary",
         ))
     end
-    is_container(like) || return nothing
-    for (key, item) in entries(like)
-        check_has_room(item, child_name(name, key), lengths, path)
-    end
-    return nothing
 end
 
 # For each leaf, the first that is the same array, so that a tied weight stays tied.

@@ -1,6 +1,25 @@
 # Recognising a *log*: a collection in a field, which callbacks add to and never take from. It may grow
 # with each call, so searching it for arrays would make calls ever slower.
 
+# Like `held_arrays`, but may leave out those that the callbacks of `op` cannot get at.
+@inline reachable_arrays(op) = may_hold_arrays(typeof(op)) ?
+    search_arrays(op, WithoutLogs(op)) :
+    nothing
+
+struct WithoutLogs
+    op::Any
+end
+
+function (without::WithoutLogs)(@nospecialize(x))
+    parts = array_fields(x)
+    for at in reverse(eachindex(parts))
+        index, item = parts[at]
+        may_skip = is_long(item) && (x === without.op || is_closure(x))
+        may_skip && is_log(x, index::Int) && deleteat!(parts, at)
+    end
+    return parts
+end
+
 is_long(@nospecialize(x)) = x isa Union{Vector, Dict} && length(x)::Int > 16
 
 is_closure(@nospecialize(x)) = x isa Function && startswith(string(nameof(typeof(x))), '#')

@@ -10,3 +10,9 @@ function inferred_state_use(@nospecialize(f), @nospecialize(types))
     Core.Compiler.is_effect_free(effects) || return WRITES_STATE
     return Core.Compiler.is_consistent(effects) ? STATELESS : READS_STATE
 end
+
+@static if isdefined(Core, :GenericMemory)
+    is_memory(@nospecialize(T)) = T <: Core.GenericMemory
+else
+    is_memory(@nospecialize(T)) = false
+end

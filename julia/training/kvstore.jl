@@ -120,31 +120,21 @@ end
 
 # Calls `visit(name, key, x)` for each `x` that is not `nothing`, looking inside the containers
 # among `items` unless `is_leaf(name)`.
-function each_value(
-    visit,
-    is_leaf,
-    items::Vector{Pair{Any, Any}},
-    parent::Symbol = ROOT_NAME,
-)
-    @nospecialize visit is_leaf
-    for (key, x) in items
-        name = child_name(parent, key)
-        if is_group(x) && !is_leaf(name)
-            each_value(visit, is_leaf, entries(x), name)
-        elseif x !== nothing
-            visit(name, parent === ROOT_NAME ? key : name, x)
+function each_value(@nospecialize(visit), @nospecialize(is_leaf), items::Parts)
+    for (key, item) in items
+        top = child_name(ROOT_NAME, key)
+        walk(item, top, child_name) do x, name
+            @nospecialize
+            is_group(x) && !is_leaf(name) && return true
+            x === nothing || visit(name, name === top ? key : name, x)
+            return false
         end
     end
     return nothing
 end
 
 # Each key that `items` names, with the arrays given for it, all checked.
-function checked_keys(
-    kv::KVStore,
-    call::Symbol,
-    items::Vector{Pair{Any, Any}},
-    Wanted::Type,
-)
+function checked_keys(kv::KVStore, call::Symbol, items::Parts, Wanted::Type)
     found = Pair{Symbol, Vector{Any}}[]
     each_value(name -> haskey(kv.stored, name), items) do name, key, x
         if !haskey(kv.stored, name)
@@ -192,7 +182,7 @@ kv = init!(KVStore(:local), (w = NDArray([1.0, 2.0]), b = NDArray([0.0])))
 init!(kv::KVStore, @nospecialize(key), @nospecialize(x)) = init_keys!(kv, keyed(key, x))
 init!(kv::KVStore, @nospecialize(params::Container)) = init_keys!(kv, entries(params))
 
-function init_keys!(kv::KVStore, items::Vector{Pair{Any, Any}})
+function init_keys!(kv::KVStore, items::Parts)
     names, keys, arrays = Symbol[], Any[], Any[]
     each_value(Returns(false), items) do name, key, x
         is_array(x) ||
@@ -237,7 +227,7 @@ Base.push!(kv::KVStore, @nospecialize(key), @nospecialize(x)) = push_keys!(
 )
 Base.push!(kv::KVStore, @nospecialize(grads::Container)) = push_keys!(kv, entries(grads))
 
-function push_keys!(kv::KVStore, items::Vector{Pair{Any, Any}})
+function push_keys!(kv::KVStore, items::Parts)
     updater = kv.updater
     captured = updater isa Optimiser ? () : something(held_arrays(updater), ())
     one_step(kv.turn, array_leaves(last.(items))..., captured...) do
@@ -256,7 +246,7 @@ function push_keys!(kv::KVStore, items::Vector{Pair{Any, Any}})
 end
 
 # Each stored value that `items` names, with the sum of what all workers push to it.
-function pushed_sums(kv::KVStore, items::Vector{Pair{Any, Any}})
+function pushed_sums(kv::KVStore, items::Parts)
     names, sums = Symbol[], Any[]
     for (name, given) in checked_keys(kv, :push!, items, AbstractArray)
         value = kv.stored[name].value
@@ -309,7 +299,7 @@ pull!(kv::KVStore, @nospecialize(params::Container)) = (
     params
 )
 
-function pull_keys!(kv::KVStore, items::Vector{Pair{Any, Any}})
+function pull_keys!(kv::KVStore, items::Parts)
     one_step(kv.turn, array_leaves(last.(items))...) do
         for (name, targets) in checked_keys(kv, :pull!, items, NDArray), target in targets
             copyto!(target, kv.stored[name].value)

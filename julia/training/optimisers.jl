@@ -131,7 +131,7 @@ update!(optimiser, params, grads)
 ```
 """
 function update!(optimiser::Optimiser, @nospecialize(params), @nospecialize(grads))
-    pairs = pair_gradients!(NamedPair[], ROOT_NAME, params, grads)
+    pairs = pair_gradients(params, grads)
     arrays = array_leaves(params)
     one_step(arrays..., (pair.grad for pair in pairs)...) do
         # The step itself refuses a gradient of the wrong size.
@@ -188,24 +188,33 @@ function merge_state!(optimiser::Optimiser, ties::Vector{Tie})
     return nothing
 end
 
-function pair_gradients!(found::Vector{NamedPair}, name::Symbol, param, grad)
-    @nospecialize param grad
-    param = unwrapped(param)
-    if grad === nothing
-        return found
-    elseif param isa NDArray && is_array(grad)
-        return push!(found, NamedPair(name, param, as_ndarray(eltype(grad), grad, param)))
-    elseif is_container(param) && is_container(grad)
-        matched = isempty(param) || isempty(grad)
-        for (key, value) in entries(param)
-            item = entry(grad, key)
-            item === missing && continue
-            matched = true
-            pair_gradients!(found, child_name(name, key), value, item)
-        end
-        matched && return found
+function pair_gradients(@nospecialize(params), @nospecialize(grads))
+    found = NamedPair[]
+    walk(params, Pair{Symbol, Any}(ROOT_NAME, grads), enter_gradient) do x, note
+        @nospecialize
+        param, (name, grad) = unwrapped(x), note::Pair{Symbol, Any}
+        grad === nothing && return false
+        is_container(param) &&
+            is_container(grad) &&
+            fit_together(param, grad) &&
+            return true
+        param isa NDArray && is_array(grad) || mismatched_gradient(name, param, grad)
+        push!(found, NamedPair(name, param, as_ndarray(eltype(grad), grad, param)))
+        return false
     end
-    return mismatched_gradient(name, param, grad)
+    return found
+end
+
+# The name and the gradient of a container's item. One that has no gradient needs no name.
+function enter_gradient((name, grads)::Pair{Symbol, Any}, @nospecialize(key))
+    grad = entry(grads, key)
+    grad === missing && return Pair{Symbol, Any}(name, nothing)
+    return Pair{Symbol, Any}(child_name(name, key), grad)
+end
+
+function fit_together(@nospecialize(params), @nospecialize(grads))
+    (isempty(params) || isempty(grads)) && return true
+    return any(item -> entry(grads, item.first) !== missing, entries(params))
 end
 
 @noinline function mismatched_gradient(

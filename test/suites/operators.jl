@@ -280,6 +280,14 @@ end
     scale = Callback((_, x, y) -> y .= x .* Array(holder[:layers][1].w))
     @test Array(scale(x)) == [10, 40, 90]
     @test !NativeOps.may_hold_arrays(Tuple{Softmax, Vector{Float64}, Dict{Symbol, String}})
+    circle = Any[w]
+    push!(circle, circle)
+    @test only(NativeOps.held_arrays(foldl(
+        (x, _) -> Ref{Any}(x),
+        1:10^5;
+        init = circle,
+    ))) ===
+        w
     captures(w) = sum(Callback((_, x, y) -> y .= Array(w))(x))
     @test says(caught(() -> gradient(captures, w)), ArgumentError, "as an argument")
 end
