@@ -68,8 +68,9 @@ mutable struct Adam <: Optimiser
     end
 end
 
-hyperparameters(o::SGD) = (o.lr, o.momentum, o.weight_decay)
-hyperparameters(o::Adam) = (o.lr, o.betas..., o.eps, o.weight_decay)
+# The name by which Rust knows an optimiser, and its settings.
+rule(o::SGD) = (:sgd, (o.lr, o.momentum, o.weight_decay))
+rule(o::Adam) = (:adam, (o.lr, o.betas, o.eps, o.weight_decay))
 
 # What comes before a parameter's name in the keys of its state. Saved files depend on these.
 state_prefixes(::Type{SGD}) = ["sgd.velocity:"]
@@ -86,7 +87,7 @@ is_state_of(o::Optimiser, @nospecialize(key)) = any(
 )
 
 function start_optimiser!(optimiser::Optimiser, @nospecialize(state))
-    @native check_optimiser(hyperparameters(optimiser))::Nothing
+    @native check_optimiser(rule(optimiser))::Nothing
     (state === nothing || isempty(state)) && return optimiser
     for (key, x) in entries(state)
         is_state_of(optimiser, key) && (optimiser.state[Symbol(key)] = NDArray(x))
@@ -247,7 +248,7 @@ function take_step!(optimiser::Optimiser, pairs::Vector{NamedPair})
         known = Any[get(state, Symbol(prefix, name), nothing) for prefix in prefixes]
         push!(parameters, (name, value, grad, filter!(!isnothing, known)))
     end
-    new_states = @queue update(hyperparameters(optimiser), parameters)::Vector{Any}
+    new_states = @queue update(rule(optimiser), parameters)::Vector{Any}
     @lock STATE_LOCK for (position, arrays) in new_states
         for (prefix, array) in zip(prefixes, arrays::Vector{Any})
             state[Symbol(prefix, pairs[position].name)] = array

@@ -13,16 +13,20 @@ use crate::training::mpi::{Collective, World};
 use crate::training::ties::{Footprint, overlaps};
 use crate::training::{Optimiser, Parameter};
 
-/// Reads what `hyperparameters` in `julia/training/optimisers.jl` gives.
+/// Reads what `rule` in `julia/training/optimisers.jl` gives.
 impl FromJulia for Optimiser {
     fn from_julia(arguments: &mut Arguments) -> Result<Optimiser> {
-        match Vec::<f64>::from_julia(arguments)?[..] {
-            [lr, momentum, weight_decay] => Ok(Optimiser::Sgd { lr, momentum, weight_decay }),
-            [lr, first, second, eps, weight_decay] => {
+        arguments.items(|items, _| match String::from_julia(items)?.as_str() {
+            "sgd" => {
+                let (lr, momentum, weight_decay) = FromJulia::from_julia(items)?;
+                Ok(Optimiser::Sgd { lr, momentum, weight_decay })
+            }
+            "adam" => {
+                let (lr, (first, second), eps, weight_decay) = FromJulia::from_julia(items)?;
                 Ok(Optimiser::Adam { lr, betas: [first, second], eps, weight_decay })
             }
-            _ => Err(Error::argument("expected the settings of an optimiser")),
-        }
+            name => Err(Error::argument(format!("there is no optimiser named {name}"))),
+        })
     }
 }
 
