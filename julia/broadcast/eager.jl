@@ -22,7 +22,7 @@ function attempt(@nospecialize(f))
         return f()
     catch e
         e isa InterruptException && rethrow()
-        return Thrown(e, catch_backtrace())
+        return Thrown(e, catch_backtrace(), nothing)
     end
 end
 
