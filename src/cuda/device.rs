@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::driver::{self, Properties, describe};
 use super::fault::Faults;
-use super::{Stream, blas, nvrtc};
+use super::{blas, nvrtc};
 use crate::base::{Error, Result};
 
 /// A kernel that is loaded on one device, for the rest of the process.
@@ -101,9 +101,9 @@ impl Gpu {
         self.deferred.send(Box::new(job)).expect("the device's thread runs as long as the process");
     }
 
-    /// The stream, for this thread to enqueue on. It fails once the device has faulted.
-    pub(crate) fn stream(&'static self) -> Result<Stream> {
-        Stream::bind(self)
+    /// The fault that ended this device's work, if one has been noticed.
+    pub(crate) fn fault(&self) -> Option<&Error> {
+        self.faults.fault.get()
     }
 
     /// The function that is cached under `key`. The first caller runs `load`, and others wait.

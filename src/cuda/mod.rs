@@ -11,6 +11,7 @@
 //! - **A fault is sticky.** Once a kernel has faulted, every call in that context fails for the rest
 //!   of the process. The first failing call records the fault, and every later one reports it.
 
+mod blame;
 pub(crate) mod blas;
 mod device;
 mod driver;

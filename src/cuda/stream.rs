@@ -34,24 +34,27 @@ type StaysOnItsThread = PhantomData<std::sync::MutexGuard<'static, ()>>;
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: this undoes the push of `bind`, on the same thread.
+        // SAFETY: this undoes the push of `Gpu::stream`, on the same thread.
         unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
     }
 }
 
-impl Stream {
-    pub(super) fn bind(gpu: &'static Gpu) -> Result<Stream> {
-        if let Some(fault) = gpu.fault() {
+impl Gpu {
+    /// The stream, for this thread to enqueue on. It fails once the device has faulted.
+    pub(crate) fn stream(&'static self) -> Result<Stream> {
+        if let Some(fault) = self.fault() {
             return Err(fault.clone());
         }
         // SAFETY: the context is never released.
-        let status = unsafe { sys::cuCtxPushCurrent_v2(gpu.context) };
+        let status = unsafe { sys::cuCtxPushCurrent_v2(self.context) };
         let unusable = |error: DriverError| {
-            Error::runtime(format!("gpu({}) cannot be used: {}", gpu.ordinal, describe(error)))
+            Error::runtime(format!("gpu({}) cannot be used: {}", self.ordinal, describe(error)))
         };
-        status.result().map(|()| Stream(gpu, PhantomData)).map_err(unusable)
+        status.result().map(|()| Stream(self, PhantomData)).map_err(unusable)
     }
+}
 
+impl Stream {
     pub(crate) fn gpu(&self) -> &'static Gpu {
         self.0
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::scope::Frame;
 use super::state::{Aftermath, Outcome, Ready, State};
-use super::{Engine, Job, Scope, Var};
+use super::{Engine, Scope, Var};
 use crate::base::{Error, Failure, Result};
 use crate::trace::Ticket;
 
@@ -17,7 +17,7 @@ pub(crate) struct Completion {
     spoiled: Option<Arc<Failure>>,
     /// The scope that queued the task.
     outer: Scope,
-    frame: Option<Arc<Frame>>,
+    pub(super) frame: Option<Arc<Frame>>,
     /// A job that moves to another thread calls `start` on this when it begins there.
     pub(crate) ticket: Ticket,
 }
@@ -52,16 +52,6 @@ impl Completion {
     /// The scope that queued the task.
     pub(crate) fn outer_scope(&self) -> &Scope {
         &self.outer
-    }
-
-    /// The scope for work that the task queues. The task completes only when that work has.
-    /// `owner` identifies the operator, whose later calls may use the variables made here.
-    pub(crate) fn scope(&mut self, job: &dyn Job, owner: u64) -> Result<Scope> {
-        if let (None, Some(task)) = (&self.frame, self.task) {
-            let name = job.name().to_owned();
-            self.frame = Some(self.engine.state.lock().open(task, owner, name, job.phase())?);
-        }
-        Ok(Scope(self.frame.clone()))
     }
 
     /// Reports the task's result. An error fails everything that it writes.

@@ -21,15 +21,20 @@
 //! One mutex guards the tasks and the state of every variable and scope. Nothing but bookkeeping
 //! runs under it: jobs start, waiters wake and jobs are dropped after it is released.
 
+mod admit;
 mod completion;
 mod dispatch;
-mod fork;
+mod global;
+mod guarded;
+mod job;
+mod ledger;
 mod line;
 #[cfg(all(test, nativeops_loom))]
 mod models;
 mod origin;
 mod pending;
 mod scope;
+mod signal;
 mod state;
 mod step;
 #[cfg(test)]
@@ -39,49 +44,22 @@ mod tests;
 mod var;
 mod wait;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use crate::base::sync::Mutex;
-use crate::base::{Error, Phase, Result, process};
+use crate::base::{Error, Result};
 use crate::pool::Pool;
 use crate::trace::Ticket;
 pub(crate) use completion::Completion;
+pub(crate) use job::Job;
 pub(crate) use scope::Scope;
+pub(crate) use signal::{Blocking, Signal};
+pub(crate) use state::WRITES;
 use state::{ReadyList, State};
-pub(crate) use step::{Reservation, StepId};
-pub(crate) use var::{Access, Claims, Var};
-pub(crate) use wait::{Barrier, Blocking, Reading, Signal};
-
-static ENGINE: OnceLock<Result<Engine>> = OnceLock::new();
-
-/// The number of the last task that was queued to write. While it stays the same, so does every
-/// variable's version, which a reader can thus check without the lock.
-pub(crate) static WRITES: std::sync::atomic::AtomicU64 =
-    std::sync::atomic::AtomicU64::new(u64::MAX);
-
-/// The work of one task.
-pub(crate) trait Job: Send + Sync {
-    /// What failures and reports call it.
-    fn name(&self) -> &str;
-
-    fn phase(&self) -> Phase {
-        Phase::Forward
-    }
-
-    /// Whether running it takes less than handing it to a worker. It then runs on whichever thread
-    /// makes it ready.
-    fn is_tiny(&self) -> bool;
-
-    /// The memory that it pins while it is queued.
-    fn bytes(&self) -> usize {
-        0
-    }
-
-    /// Does the work, or starts it, without blocking. A job whose input has failed is run too, and
-    /// normally answers with [`Completion::skip`].
-    fn run(self: Arc<Self>, done: Completion);
-}
+pub(crate) use step::Reservation;
+pub(crate) use var::{Access, Claims, StepId, Var};
+pub(crate) use wait::{Barrier, Reading};
 
 /// A scheduler and its threads. A variable must only ever be used with one engine.
 pub(crate) struct Engine {
@@ -97,38 +75,6 @@ impl Engine {
         let pool = Pool::new(threads)
             .map_err(|error| Error::runtime(format!("cannot start {threads} threads: {error}")))?;
         Ok(Engine { state: Mutex::default(), pool, naive, crowded: AtomicBool::new(false) })
-    }
-
-    /// The process's engine, started on first use as the environment says.
-    #[inline]
-    pub(crate) fn global() -> Result<&'static Engine> {
-        fork::check()?;
-        let start = || {
-            fork::watch_for_forks();
-            process::unpinned(Engine::from_environment)
-        };
-        ENGINE.get_or_init(start).as_ref().map_err(Error::clone)
-    }
-
-    fn from_environment() -> Result<Engine> {
-        let setting = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let threads = match setting("NATIVEOPS_NUM_THREADS") {
-            None => std::thread::available_parallelism().map_or(1, usize::from),
-            Some(value) => (value.to_str().and_then(|text| text.trim().parse().ok()))
-                .filter(|threads| (1..=4096).contains(threads))
-                .ok_or_else(|| {
-                    Error::argument(format!(
-                        "NATIVEOPS_NUM_THREADS is {value:?}; set it to a number from 1 to 4096"
-                    ))
-                })?,
-        };
-        match setting("NATIVEOPS_ENGINE") {
-            None => Engine::new(threads, false),
-            Some(value) if value == "naive" => Engine::new(threads, true),
-            Some(value) => Err(Error::argument(format!(
-                "NATIVEOPS_ENGINE is {value:?}; set it to \"naive\" or leave it unset"
-            ))),
-        }
     }
 
     /// Whether every call must finish before it returns.

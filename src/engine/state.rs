@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::scope::{Frame, Open};
-use super::var::{Access, Claims, Health, Key, Var, VarState};
+use super::guarded::Key;
+use super::ledger::{Ledger, Open};
+use super::scope::Frame;
+use super::var::{Access, Claims, Health, Var, VarState};
 use super::{Job, Scope, Signal};
 use crate::base::{Error, Failure, Result};
 use crate::trace::Ticket;
@@ -15,6 +18,10 @@ use crate::trace::Ticket;
 /// The top level waits once it has queued this many tasks, or tasks that pin this many bytes.
 const MAX_TASKS: usize = 4096;
 const MAX_BYTES: usize = 64 << 20;
+
+/// The number of the last task that was queued to write. While it stays the same, so does every
+/// variable's version, which a reader can thus check without the lock.
+pub(crate) static WRITES: AtomicU64 = AtomicU64::new(u64::MAX);
 
 pub(super) struct Task {
     pub(super) job: Arc<dyn Job>,
@@ -41,23 +48,6 @@ pub(super) struct Ready {
 
 /// Tasks that have become ready. Dispatching takes each out of its slot.
 pub(super) type ReadyList = SmallVec<[Option<Ready>; 2]>;
-
-/// A wait for `left` more of the tasks numbered below `before` to finish.
-pub(super) struct Watch {
-    pub(super) before: u64,
-    pub(super) left: usize,
-    pub(super) signal: Arc<Signal>,
-}
-
-/// The unfinished work of one scope.
-#[derive(Default)]
-pub(super) struct Ledger {
-    pub(super) tasks: usize,
-    bytes: usize,
-    pub(super) watches: Vec<Watch>,
-    /// Tasks numbered below this have been matched with their callers (see `origin.rs`).
-    pub(super) taken: u64,
-}
 
 pub(super) enum Outcome {
     Done,
@@ -121,7 +111,7 @@ impl State {
             if claim.access.writes() {
                 var.version += 1;
                 var.stamp = stamp;
-                super::WRITES.store(number, std::sync::atomic::Ordering::Relaxed);
+                WRITES.store(number, Ordering::Relaxed);
             }
             claim.version = var.version;
             if var.queue.is_empty() && var.try_take(claim.access) {

@@ -9,20 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
-use super::{Engine, Scope, Var};
+use super::{Engine, Scope, StepId, Var};
 use crate::base::{Error, Result};
-
-/// Names the step that a push is part of. The default is none.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct StepId(u64);
-
-impl StepId {
-    /// Whether a variable that this step has reserved is closed to `other`.
-    #[inline]
-    pub(super) fn excludes(self, other: StepId) -> bool {
-        self != StepId::default() && self != other
-    }
-}
 
 /// Variables that only one step may write, until this is dropped.
 pub(crate) struct Reservation {

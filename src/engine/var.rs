@@ -1,32 +1,23 @@
 //! Variables, and the claims that tasks make on them.
 
-use std::cell::UnsafeCell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::Scope;
+use super::guarded::{Guarded, Key};
 use super::line::Line;
-use super::{Scope, StepId};
 use crate::base::Failure;
 
-/// Proof of holding the engine's lock. The only one lives in the engine's state.
-#[derive(Default)]
-pub(super) struct Key(());
+/// Names the step that a push is part of. The default is none.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct StepId(pub(super) u64);
 
-/// A value outside the engine's state that the engine's lock guards.
-pub(super) struct Guarded<T>(UnsafeCell<T>);
-
-// SAFETY: access needs the `Key`, which one thread at a time can borrow.
-unsafe impl<T: Send> Sync for Guarded<T> {}
-
-impl<T> Guarded<T> {
-    pub(super) fn new(value: T) -> Self {
-        Guarded(UnsafeCell::new(value))
-    }
-
-    pub(super) fn get<'a>(&'a self, _: &'a mut Key) -> &'a mut T {
-        // SAFETY: the result borrows the only key exclusively, so it is the only reference.
-        unsafe { &mut *self.0.get() }
+impl StepId {
+    /// Whether a variable that this step has reserved is closed to `other`.
+    #[inline]
+    pub(super) fn excludes(self, other: StepId) -> bool {
+        self != StepId::default() && self != other
     }
 }
 

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ptr::null;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
 
 use super::abi::{Texts, Token};
 use super::image::{Fault, Image};
@@ -72,7 +75,16 @@ fn unlisted(fault: Fault) -> Error {
 }
 
 impl Catalog {
-    pub(super) fn read(image: &'static Image) -> Result<Catalog> {
+    /// It is read once for each image, since asking again makes a library repeat its entries.
+    pub(super) fn of(image: &'static Image) -> Result<&'static Catalog> {
+        static READ: Mutex<BTreeMap<usize, &OnceLock<Result<Catalog>>>> =
+            Mutex::new(BTreeMap::new());
+        let address = std::ptr::from_ref(image).addr();
+        let slot = *READ.lock().entry(address).or_insert_with(|| Box::leak(Box::default()));
+        slot.get_or_init(|| Catalog::read(image)).as_ref().map_err(Error::clone)
+    }
+
+    fn read(image: &'static Image) -> Result<Catalog> {
         let entry = &image.entry;
         let mut counts = [0; 3];
         let count = [entry.operator_count, entry.partitioner_count, entry.pass_count];

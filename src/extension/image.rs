@@ -8,15 +8,14 @@ use std::ffi::c_int;
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use parking_lot::Mutex;
 
 use super::abi::{Address, EntryPoints, Token, VERSIONS, symbol};
-use super::catalog::Catalog;
 use super::frame::catch;
 use super::marshal::read_text;
 use crate::base::{Error, Result};
@@ -25,8 +24,6 @@ pub(super) struct Image {
     pub(super) path: PathBuf,
     pub(super) version: c_int,
     pub(super) entry: EntryPoints,
-    /// Read once, since asking again makes a library repeat its entries.
-    catalog: OnceLock<Result<Catalog>>,
     /// A library's message queue, and perhaps much else in it, has no lock of its own.
     turn: Mutex<()>,
     /// States to destroy as soon as the library is idle.
@@ -108,20 +105,21 @@ impl Image {
             version,
             // SAFETY: the library has just told its version.
             entry: unsafe { EntryPoints::resolve(library, version) }?,
-            catalog: OnceLock::new(),
             turn: Mutex::new(()),
             dropped: Mutex::default(),
         })))
     }
 
-    /// Asks the library whether it works with MXNet `version`, and then what it offers.
-    pub(super) fn initialize(&'static self, version: c_int) -> Result<&'static Catalog> {
+    /// Asks the library whether it works with MXNet `version`, and if so runs `list`.
+    pub(super) fn initialize<T>(
+        &self,
+        version: c_int,
+        list: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         // SAFETY: it takes any number.
         let accepted = self.call(&mut || unsafe { (self.entry.initialize)(version) });
-        let catalog = match accepted {
-            Ok(()) => {
-                self.catalog.get_or_init(|| Catalog::read(self)).as_ref().map_err(Error::clone)
-            }
+        let listed = match accepted {
+            Ok(()) => list(),
             Err(fault) => Err(Error::argument(format!(
                 "offered MXNet version {version}, its initialize {fault}; set mxnet_version if it \
                  needs another"
@@ -130,7 +128,7 @@ impl Image {
         // SAFETY: `quiesce` may run at any time, and more than once. Handlers run in reverse order,
         // so it precedes the destructors of all that the library has made so far.
         unsafe { libc::atexit(quiesce) };
-        catalog
+        listed
     }
 
     /// Runs `body`, which calls entry points and gives a status, while no other thread is in the

@@ -45,7 +45,7 @@ impl Library {
         let load = || {
             // SAFETY: the caller's promise.
             let image = unsafe { Image::open(path) }?;
-            let catalog = image.initialize(mxnet_version)?;
+            let catalog = image.initialize(mxnet_version, || Catalog::of(image))?;
             Ok(Library { id: NEXT.fetch_add(1, Ordering::Relaxed), image, catalog })
         };
         let library = load().map_err(|error: Error| error.at(path.display()))?;

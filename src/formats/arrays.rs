@@ -7,42 +7,13 @@ use std::path::Path;
 
 use super::atomic::Staged;
 use super::source::{Source, check_rank};
-use super::{params, safetensors};
+use super::{ArrayList, params, safetensors};
 use crate::base::{Error, Result};
 use crate::engine::{Blocking, Engine, Reading, Scope, Signal};
 use crate::ndarray::NDArray;
 use crate::operator::Context;
 
-/// The arrays of one file.
-#[derive(Clone, Debug)]
-pub struct ArrayList {
-    pub(crate) arrays: Vec<NDArray>,
-    /// One for each array, unless the list is unnamed.
-    pub(crate) names: Option<Vec<String>>,
-}
-
 impl ArrayList {
-    /// Arrays known by their names.
-    pub fn named(entries: impl IntoIterator<Item = (String, NDArray)>) -> ArrayList {
-        let (names, arrays) = entries.into_iter().unzip();
-        ArrayList { arrays, names: Some(names) }
-    }
-
-    /// Arrays known by their positions.
-    pub fn unnamed(arrays: Vec<NDArray>) -> ArrayList {
-        ArrayList { arrays, names: None }
-    }
-
-    /// The arrays, in order.
-    pub fn arrays(&self) -> &[NDArray] {
-        &self.arrays
-    }
-
-    /// The name of each array, unless the list is unnamed.
-    pub fn names(&self) -> Option<&[String]> {
-        self.names.as_deref()
-    }
-
     /// Reads a file in MXNet's format or as safetensors, whichever it holds, into host arrays.
     /// Element types that arrays lack are widened, such as bfloat16 to `f32`.
     pub fn load(cx: &Context, path: &Path) -> Result<ArrayList> {

@@ -3,7 +3,9 @@
 mod arrays;
 mod atomic;
 pub(crate) mod checkpoint;
+mod list;
 mod params;
+mod record;
 mod safetensors;
 mod source;
 mod sparse;
@@ -11,5 +13,5 @@ pub(crate) mod symbol;
 #[cfg(test)]
 mod tests;
 
-pub use arrays::ArrayList;
 pub(crate) use arrays::Snapshot;
+pub use list::ArrayList;

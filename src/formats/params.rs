@@ -6,21 +6,16 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::source::{Source, Stored, check_rank};
+use super::record::{CPU, V1, V2, V3, read_dtype, read_shape, write_shape};
+use super::source::{Source, check_rank};
 use super::{ArrayList, sparse};
-use crate::base::{DType, Error, Result, Shape, Storage, Tensor};
+use crate::base::{Error, Result, Shape, Storage, Tensor};
 use crate::engine::Scope;
 use crate::ndarray::{NDArray, Parts};
 
 pub(super) const MAGIC: u64 = 0x112;
 
-/// What a record starts with. Any other number is the rank in a record from before version 1.
-const V1: u32 = 0xF993_FAC8;
-pub(super) const V2: u32 = 0xF993_FAC9;
-const V3: u32 = 0xF993_FACA;
-
 const DENSE: i32 = 0;
-pub(super) const CPU: i32 = 1;
 
 /// Version 2 has no scalars, so one is written as a vector of length 1 with this device ordinal.
 /// MXNet ignores the ordinal of a CPU, and writes no negative one.
@@ -87,31 +82,6 @@ fn read_record(source: &mut Source, scope: &Scope) -> Result<Option<NDArray>> {
     source.array(scope, stored, if is_scalar { Shape::default() } else { shape }).map(Some)
 }
 
-/// A rank and its dimensions, or `None` if any is -1, which stands for unknown.
-pub(super) fn read_shape(source: &mut Source) -> Result<Option<Shape>> {
-    let known = |n: i64, what: &str| match n {
-        -1 => Ok(None),
-        _ => usize::try_from(n).map(Some).map_err(|_| Error::argument(format!("{what} is {n}"))),
-    };
-    let Some(rank) = known(source.i32("the rank")?.into(), "the rank")? else { return Ok(None) };
-    check_rank(rank)?;
-    let dims = (0..rank).map(|_| known(source.i64("the shape")?, "a dimension"));
-    Ok(dims.collect::<Result<Vec<_>>>()?.into_iter().collect())
-}
-
-pub(super) fn read_dtype(source: &mut Source) -> Result<Stored> {
-    match source.i32("the element type")? {
-        8 => Ok(Stored::I16),
-        9 => Ok(Stored::U16),
-        10 => Ok(Stored::U32),
-        11 => Ok(Stored::U64),
-        12 => Ok(Stored::BF16),
-        code => DType::from_code(code.into())
-            .map(Stored::Native)
-            .ok_or_else(|| Error::argument(format!("{code} is no known element type"))),
-    }
-}
-
 /// The value of an array that is being saved.
 pub(super) enum Value<'a> {
     Dense(Tensor<'a>),
@@ -141,9 +111,4 @@ pub(super) fn write(out: &mut dyn Write, arrays: &[Value], names: &[String]) -> 
         out.write_all(&(name.len() as u64).to_le_bytes())?;
         out.write_all(name.as_bytes())
     })
-}
-
-pub(super) fn write_shape(out: &mut dyn Write, dims: &[usize]) -> io::Result<()> {
-    out.write_all(&(dims.len() as i32).to_le_bytes())?;
-    dims.iter().try_for_each(|&n| out.write_all(&(n as i64).to_le_bytes()))
 }

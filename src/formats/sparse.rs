@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::params::{CPU, V2, read_dtype, read_shape, write_shape};
+use super::record::{CPU, V2, read_dtype, read_shape, write_shape};
 use super::source::{Source, Stored};
 use crate::base::{DType, Error, Result, Shape, Spec, Storage};
 use crate::engine::Scope;

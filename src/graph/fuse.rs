@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::plan::{Mode, Program, Step, Value};
+use super::program::{Mode, Program, Step, Value};
 use crate::base::{DType, Device};
 use crate::builtins::{Elementwise, FusedConvolution, Kind, writes_state};
 
@@ -82,7 +82,7 @@ pub(super) fn fuse_convolutions(program: &mut Program, mode: Mode) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::plan::Host;
+    use super::super::Host;
     use super::super::{Graph, Operation, Run};
     use crate::base::{DType, Spec};
     use crate::builtins::tests::gradients::Sample;

@@ -3,14 +3,18 @@
 //! A graph is an immutable list of outputs of shared nodes, so composing one costs the same however
 //! deep its inputs are. Nothing here recurses over nodes.
 
+mod compose;
 mod deferred;
 mod fuse;
 mod infer;
+mod infer_node;
 mod names;
 mod node;
 mod open;
+mod operation;
 mod parameters;
 mod plan;
+mod program;
 mod run;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -19,13 +23,14 @@ mod topology;
 use std::sync::{Arc, OnceLock};
 
 use crate::base::{Error, Result};
-use crate::operator::Attrs;
 pub(crate) use deferred::{Answer, Deferred, Question};
-pub(crate) use infer::{Inference, describe};
+pub(crate) use infer::Inference;
+pub(crate) use infer_node::describe;
 pub(crate) use names::check_name;
-pub(crate) use node::{Node, Operation, Origin, Output, is_annotation};
+pub(crate) use node::{Node, Origin, Output, is_annotation};
+pub(crate) use operation::Operation;
 pub(crate) use parameters::check_parameters;
-pub(crate) use plan::Host;
+pub(crate) use program::Host;
 pub(crate) use run::Run;
 pub(crate) use topology::{Edge, Topology};
 
@@ -45,62 +50,14 @@ impl Graph {
         Graph(Arc::new(Inner { heads, topology: OnceLock::new(), plans: plan::Plans::default() }))
     }
 
-    /// A named input. Variables of one name are one variable.
-    pub(crate) fn variable(name: &str, annotations: Attrs) -> Result<Graph> {
-        Ok(Graph::of(&Node::variable(check_name(name)?, annotations, Origin::Named)))
-    }
-
     /// All the outputs of `node`.
     pub(crate) fn of(node: &Arc<Node>) -> Graph {
         let outputs = 0..node.output_count();
         Graph::new(outputs.map(|index| Output { node: node.clone(), index }).collect())
     }
 
-    /// `operation` applied to `inputs`. One that is `None`, or left off the end, becomes a variable
-    /// named after the node and the argument.
-    pub(crate) fn apply(
-        operation: Operation,
-        name: Option<&str>,
-        inputs: &[Option<Graph>],
-    ) -> Result<Graph> {
-        let op = operation.op.clone();
-        let compose = || {
-            let signature = op.signature();
-            let wanted = operation.input_count()?;
-            if inputs.len() > wanted {
-                signature.check_arity(inputs.len())?;
-            }
-            let (name, origin) = match name {
-                Some(name) => (check_name(name)?, Origin::Named),
-                None => (names::fresh(op.name()), Origin::Automatic),
-            };
-            let given = |index| inputs.get(operation.position(index)).and_then(Option::as_ref);
-            let input = |(index, argument)| match given(index) {
-                Some(graph) => graph.only_head().map_err(|error| error.at(argument)),
-                None => {
-                    let node =
-                        Node::variable(format!("{name}_{argument}"), Attrs::new(), origin.clone());
-                    Ok(Output { node, index: 0 })
-                }
-            };
-            let inputs = signature.inputs().enumerate().map(input).collect::<Result<_>>()?;
-            Node::apply(name, operation, inputs, Attrs::new(), origin)
-        };
-        compose().map(|node| Graph::of(&node)).map_err(|error| error.at(op.name()))
-    }
-
     pub(crate) fn heads(&self) -> &[Output] {
         &self.0.heads
-    }
-
-    fn only_head(&self) -> Result<Output> {
-        match self.heads() {
-            [head] => Ok(head.clone()),
-            heads => Err(Error::argument(format!(
-                "the graph has {} outputs; pick one by its name or number",
-                heads.len()
-            ))),
-        }
     }
 
     /// The nodes in order.

@@ -9,9 +9,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use smallvec::smallvec;
 
-use super::infer::{describe, infer_op};
+use super::infer_node::{describe, infer_op};
 use super::node::open_dims;
-use super::{Inference, Node, Topology};
+use super::{Edge, Node, Topology};
 use crate::base::{DType, Error, Result, Shape, Spec};
 use crate::builtins::{REGISTRY, created_spec};
 use crate::operator::Specs;
@@ -61,17 +61,24 @@ type Guess = Vec<Shape>;
 
 /// Tries shapes for open nodes, and leaves the inference as it is.
 pub(super) struct Search<'a> {
-    inference: &'a Inference,
     topology: &'a Topology,
+    /// The outputs of each node, where they are known.
+    known: &'a [Option<Specs>],
+    /// The nodes that count.
+    live: &'a [bool],
     /// The known shapes, and each of their lengths alone.
     models: BTreeSet<&'a [usize]>,
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(inference: &'a Inference, topology: &'a Topology) -> Search<'a> {
-        let specs = (0..topology.nodes.len()).filter_map(|node| inference.outputs(node)).flatten();
+    pub(super) fn new(
+        topology: &'a Topology,
+        known: &'a [Option<Specs>],
+        live: &'a [bool],
+    ) -> Search<'a> {
+        let specs = known.iter().flatten().flatten();
         let models = specs.flat_map(|spec| spec.shape.chunks(1).chain([&spec.shape[..]]));
-        Search { inference, topology, models: models.collect() }
+        Search { topology, known, live, models: models.collect() }
     }
 
     /// The specs that the graph forces on `open`, if it does so far. It is an error if none fits.
@@ -126,18 +133,17 @@ impl<'a> Search<'a> {
         let Some(operation) = &self.topology.nodes[node].operation else { return Ok(()) };
         // A user's code is not shown shapes that the graph never has.
         let is_ours = operation.deferred().is_none() && REGISTRY.get(&operation.name).is_some();
-        if !self.inference.live[node]
+        if !self.live[node]
             || !edges.iter().any(|edge| guessed.contains_key(&edge.node))
             || !is_ours
         {
             return Ok(());
         }
-        let mut inputs = self.inference.inputs(self.topology, node);
-        for (input, edge) in inputs.iter_mut().zip(edges) {
-            if let Some(specs) = guessed.get(&edge.node) {
-                *input = Some(specs[edge.index].clone());
-            }
-        }
+        let input = |edge: &Edge| {
+            let specs = guessed.get(&edge.node).or(self.known[edge.node].as_ref())?;
+            Some(specs[edge.index].clone())
+        };
+        let inputs: Vec<_> = edges.iter().map(input).collect();
         let fits = inputs.iter().flatten().try_for_each(|spec| spec.bytes().map(drop));
         match fits.and_then(|()| infer_op(&operation.op, &mut inputs.clone())) {
             Ok(outputs) => drop(guessed.insert(node, outputs)),

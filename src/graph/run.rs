@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::infer::infer_op;
-use super::plan::{Host, Mode, Plan};
+use super::infer_node::infer_op;
+use super::plan::Plan;
+use super::program::{Host, Mode};
 use super::{Answer, Graph, Inference, Question, Topology};
 use crate::base::{Error, Result, Spec};
 use crate::ndarray::NDArray;

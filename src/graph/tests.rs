@@ -6,8 +6,8 @@ use smallvec::smallvec;
 use super::*;
 use crate::base::{DType, Spec};
 use crate::ndarray::NDArray;
+use crate::operator::{Attrs, expect, known};
 use crate::operator::{Backward, Context, Forward, Names, Op, Operator, Signature, Specs};
-use crate::operator::{expect, known};
 
 /// `data * weight` for a one-element weight. It counts its runs in a state, and its inferences.
 #[derive(Default)]

@@ -44,11 +44,11 @@ export! {
     }
 
     fn nativeops_random_state(cx) -> (u64, u64) {
-        Ok(cx.random_state())
+        Ok(cx.seeds().state())
     }
 
     fn nativeops_restore_random_state(cx, state: (u64, u64)) {
-        cx.restore_random_state(state);
+        cx.seeds().restore(state);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ mod builder;
 mod derivative;
 mod functions;
 mod operators;
+mod partials;
 
 use smallvec::SmallVec;
 

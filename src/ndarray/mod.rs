@@ -1,5 +1,6 @@
 //! Arrays: storage, a layout over it, and the engine variable that orders its uses.
 
+mod parts;
 mod sparse;
 
 use std::fmt;
@@ -10,7 +11,7 @@ use triomphe::Arc;
 use crate::base::{DType, Device, Element, Error, Layout, Result, Shape, Spec, Storage, Tensor};
 use crate::engine::{Scope, Var};
 use crate::storage::Buffer;
-pub(crate) use sparse::Parts;
+pub(crate) use parts::Parts;
 
 #[derive(Clone)]
 struct Inner {
@@ -18,7 +19,7 @@ struct Inner {
     var: Var,
     /// Empty for a sparse array.
     buffer: Arc<Buffer>,
-    sparse: Option<std::sync::Arc<sparse::Cell>>,
+    sparse: Option<std::sync::Arc<parts::Cell>>,
     layout: Layout,
     dtype: DType,
     identity: u64,
@@ -46,7 +47,7 @@ impl NDArray {
     ) -> Result<NDArray> {
         let (bytes, sparse) = match (spec.bytes()?, spec.storage) {
             (bytes, Storage::Dense) => (bytes, None),
-            _ => (0, Some(sparse::Cell::new(&spec, device)?)),
+            _ => (0, Some(parts::Cell::new(&spec, device)?)),
         };
         let (buffer, var) = (Arc::new(buffer(device, bytes)?), Var::new(scope, written));
         let (layout, dtype) = (Layout::dense(spec.shape), spec.dtype);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::seeds::TOP_LEVEL_SEEDS;
 use super::{Arrays, Op, Seeds, To};
 use crate::base::{Device, Element, Error, Result, Shape};
 use crate::engine::{Blocking, Claims, Engine, Job, Reading, Reservation, Scope, StepId};
@@ -30,6 +31,15 @@ impl Context {
     /// The same context with the training flag set.
     pub fn with_training(&self, is_train: bool) -> Context {
         Context { is_train, ..self.clone() }
+    }
+
+    /// Makes the random operators called from now on reproducible.
+    pub fn seed(&self, seed: u64) {
+        self.seeds().reseed(seed);
+    }
+
+    pub(crate) fn seeds(&self) -> &Seeds {
+        self.seeds.as_deref().unwrap_or_else(|| &TOP_LEVEL_SEEDS)
     }
 
     /// The same context, with no gradient following its calls.

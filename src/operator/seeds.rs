@@ -7,8 +7,6 @@ use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
-use super::Context;
-
 /// A stream of seeds: SplitMix64, whose state is a counter.
 pub(crate) struct Seeds {
     counter: AtomicU64,
@@ -23,7 +21,7 @@ pub(crate) struct Generators {
     pub(crate) states: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-static TOP_LEVEL_SEEDS: LazyLock<Seeds> =
+pub(super) static TOP_LEVEL_SEEDS: LazyLock<Seeds> =
     LazyLock::new(|| Seeds::new(RandomState::new().hash_one(0)));
 
 const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -38,16 +36,9 @@ impl Seeds {
     pub(crate) fn new(seed: u64) -> Seeds {
         Seeds { counter: AtomicU64::new(scramble(!seed)), generators: Mutex::new((seed, None)) }
     }
-}
 
-impl Context {
-    fn seeds(&self) -> &Seeds {
-        self.seeds.as_deref().unwrap_or_else(|| &TOP_LEVEL_SEEDS)
-    }
-
-    /// Makes the random operators called from now on reproducible.
-    pub fn seed(&self, seed: u64) {
-        self.restore_random_state((scramble(!seed), seed));
+    pub(super) fn reseed(&self, seed: u64) {
+        self.restore((scramble(!seed), seed));
     }
 
     /// Two words that decide every later draw.
@@ -55,27 +46,27 @@ impl Context {
     /// The libraries' generators take megabytes and change only as queued calls run. So any that
     /// are in use are replaced here by fresh ones, which their seed alone describes.
     #[cfg(any(feature = "julia", test))]
-    pub(crate) fn random_state(&self) -> (u64, u64) {
-        let (seed, in_use) = &mut *self.seeds().generators.lock();
+    pub(crate) fn state(&self) -> (u64, u64) {
+        let (seed, in_use) = &mut *self.generators.lock();
         if in_use.take().is_some() {
             *seed = scramble(seed.wrapping_add(INCREMENT));
         }
-        (self.seeds().counter.load(Ordering::Relaxed), *seed)
+        (self.counter.load(Ordering::Relaxed), *seed)
     }
 
-    pub(crate) fn restore_random_state(&self, (counter, seed): (u64, u64)) {
-        let mut generators = self.seeds().generators.lock();
-        self.seeds().counter.store(counter, Ordering::Relaxed);
+    pub(crate) fn restore(&self, (counter, seed): (u64, u64)) {
+        let mut generators = self.generators.lock();
+        self.counter.store(counter, Ordering::Relaxed);
         *generators = (seed, None);
     }
 
     pub(super) fn generators(&self) -> Arc<Generators> {
-        let (seed, in_use) = &mut *self.seeds().generators.lock();
+        let (seed, in_use) = &mut *self.generators.lock();
         let fresh = || Arc::new(Generators { seed: *seed, states: Mutex::new(None) });
         in_use.get_or_insert_with(fresh).clone()
     }
 
-    pub(crate) fn next_seed(&self) -> u64 {
-        scramble(self.seeds().counter.fetch_add(INCREMENT, Ordering::Relaxed))
+    pub(super) fn next(&self) -> u64 {
+        scramble(self.counter.fetch_add(INCREMENT, Ordering::Relaxed))
     }
 }

@@ -12,6 +12,7 @@
 //! none is left, and then waits only for pieces that other threads are already running.
 
 mod parallel;
+mod pieces;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -20,8 +21,8 @@ use std::time::{Duration, Instant};
 
 use crate::base::sync::atomic::{AtomicUsize, Ordering};
 use crate::base::sync::{Condvar, Mutex, POLLS, thread, thread_local};
-use parallel::Loop;
 pub(crate) use parallel::{parallel_chunks, parallel_for, threads, try_parallel_for};
+use pieces::Loop;
 
 /// How long an idle worker polls before it sleeps: long enough for a caller to read one result and
 /// queue the next. In a virtual machine Linux often wakes a sleeper on the caller's own core, where

@@ -1,54 +1,14 @@
 //! Parallel loops for kernels.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
+use super::pieces::{Body, Loop};
 use super::{CURRENT, poll};
 use crate::base::sync::atomic::{AtomicUsize, Ordering};
 use crate::base::sync::{Condvar, Mutex, POLLS};
 use crate::base::{Error, Result};
 use crate::trace::Ticket;
-
-type Body<'a> = dyn Fn(usize) + Sync + 'a;
-
-/// One parallel loop, shared between its owner and the workers that join it.
-pub(super) struct Loop {
-    /// Borrowed from the owner's stack, and so valid only while a piece is unfinished.
-    body: *const Body<'static>,
-    pieces: usize,
-    next: AtomicUsize,
-    finished: AtomicUsize,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
-    all_finished: Condvar,
-    pub(super) ticket: Ticket,
-}
-
-// SAFETY: `body` points to a `Sync` closure, and the other fields are `Send` and `Sync`.
-unsafe impl Send for Loop {}
-// SAFETY: as above.
-unsafe impl Sync for Loop {}
-
-impl Loop {
-    /// Runs pieces until none is unclaimed.
-    pub(super) fn help(&self) {
-        loop {
-            let piece = self.next.fetch_add(1, Ordering::Relaxed);
-            if piece >= self.pieces {
-                return;
-            }
-            // SAFETY: this piece is unfinished, so the owner is still inside `parallel_for`.
-            let body = unsafe { &*self.body };
-            if let Err(payload) = catch_unwind(AssertUnwindSafe(|| body(piece))) {
-                *self.panic.lock() = Some(payload);
-            }
-            if self.finished.fetch_add(1, Ordering::AcqRel) + 1 == self.pieces {
-                drop(self.panic.lock());
-                self.all_finished.notify_one();
-            }
-        }
-    }
-}
 
 /// How many threads a parallel loop started here can use.
 ///

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Log, Stint};
+use super::log::{Log, Stint};
 
 /// What a thread is called when Rust did not start it.
 const HOST: &str = if cfg!(feature = "julia") { "Julia" } else { "caller" };

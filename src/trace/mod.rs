@@ -4,22 +4,23 @@
 //! on which every other hook is a branch not taken.
 
 mod chrome;
+mod log;
 #[cfg(all(test, not(nativeops_loom)))]
 mod tests;
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use crate::base::{Error, Phase, Result};
+pub use log::OperatorTime;
+use log::{Log, Task};
 
 static RUNNING: AtomicBool = AtomicBool::new(false);
 static RECORDER: Mutex<Recorder> = Mutex::new(Recorder { earlier_tasks: 0, log: None });
@@ -33,62 +34,6 @@ struct Recorder {
     /// Tickets count on from earlier traces, so that one which outlives its trace finds nothing.
     earlier_tasks: usize,
     log: Option<Log>,
-}
-
-struct Task {
-    name: String,
-    phase: Phase,
-    queued: Duration,
-    started: Duration,
-}
-
-/// A time that one thread spent on one task.
-struct Stint {
-    task: usize,
-    thread: usize,
-    start: Duration,
-    end: Duration,
-    /// Whether the thread only took pieces of the task's parallel loop.
-    assists: bool,
-}
-
-struct Log {
-    origin: Instant,
-    tasks: Vec<Task>,
-    stints: Vec<Stint>,
-    threads: Vec<(ThreadId, Option<String>)>,
-}
-
-impl Log {
-    /// Notes that this thread has been at `task` since `start`.
-    fn add_stint(&mut self, task: usize, start: Duration, assists: bool) {
-        let me = thread::current();
-        let thread = self.threads.iter().position(|(id, _)| *id == me.id()).unwrap_or_else(|| {
-            self.threads.push((me.id(), me.name().map(str::to_owned)));
-            self.threads.len() - 1
-        });
-        self.stints.push(Stint { task, thread, start, end: self.origin.elapsed(), assists });
-    }
-
-    fn totals(&self) -> Vec<OperatorTime> {
-        let mut rows = HashMap::new();
-        for stint in self.stints.iter().filter(|stint| !stint.assists) {
-            let Task { name, phase, queued, .. } = &self.tasks[stint.task];
-            let row = rows.entry((name, *phase)).or_insert_with(|| OperatorTime {
-                op: name.clone(),
-                phase: *phase,
-                calls: 0,
-                run: Duration::ZERO,
-                wait: Duration::ZERO,
-            });
-            row.calls += 1;
-            row.run += stint.end - stint.start;
-            row.wait += stint.start - *queued;
-        }
-        let mut rows: Vec<_> = rows.into_values().collect();
-        rows.sort_by_key(|row| std::cmp::Reverse(row.run));
-        rows
-    }
 }
 
 #[inline]
@@ -157,22 +102,6 @@ impl Ticket {
         let Recorder { earlier_tasks, log } = &mut *RECORDER.lock();
         Some(edit(log.as_mut()?, number.checked_sub(*earlier_tasks + 1)?))
     }
-}
-
-/// The time that the calls of one operator took in one phase.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct OperatorTime {
-    /// The operator's name. Reads by the program are called `wait`.
-    pub op: String,
-    /// Which part of the operator ran.
-    pub phase: Phase,
-    /// How many calls ended during the trace.
-    pub calls: usize,
-    /// The total time from their starts to their ends.
-    pub run: Duration,
-    /// The total time from their being queued to their starts.
-    pub wait: Duration,
 }
 
 /// A recording of every call that is queued and ends while it runs. There is one at a time.

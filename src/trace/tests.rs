@@ -1,7 +1,10 @@
 use std::sync::{Arc, Barrier};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::Value;
 
+use super::log::Stint;
 use super::*;
 use crate::operator::{Context, Forward, Op, Operator};
 use crate::pool::{parallel_for, threads};

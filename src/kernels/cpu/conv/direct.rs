@@ -1,11 +1,12 @@
 //! Direct convolution: filters are the rows of the product, and runs of outputs its columns.
 
+use super::Geometry;
 use super::leftover::Leftover;
 use super::output::{Finish, Shared};
-use super::product::{Column, Product, Row, Series, Step, Store, check_span};
+use super::product::{Product, Series, Store, check_span};
 use super::stage::Stage;
-use super::tile::TILE_ROWS;
-use super::{CACHED_BYTES, Geometry, across_or_within, even_size, in_parallel};
+use super::tile::{Column, Row, Step, TILE_ROWS};
+use super::work::{CACHED_BYTES, across_or_within, even_size, in_parallel};
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, lanes};
 use crate::pool::parallel_chunks;

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use super::output::{Finish, Shared};
-use super::product::{Column, Product, Row, Series, Step, Store, check_span};
+use super::product::{Product, Series, Store, check_span};
 use super::stage::Stage;
-use super::{CACHED_BYTES, Geometry, depthwise, even_size, in_parallel, odd_lines, pieces, share};
+use super::tile::{Column, Row, Step};
+use super::work::{CACHED_BYTES, even_size, in_parallel, odd_lines, pieces, share};
+use super::{Geometry, depthwise};
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, lanes};
 use crate::kernels::cpu::transpose::transpose;

@@ -4,7 +4,7 @@
 use pulp::{Simd, WithSimd};
 
 use super::output::{Finish, Shared};
-use super::product::{Column, Row, Step};
+use super::tile::{Column, Row, Step};
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each};
 use crate::storage::Scratch;

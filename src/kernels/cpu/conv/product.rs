@@ -5,46 +5,16 @@
 use std::ops::Range;
 
 use super::output::{Finish, Shared};
-use super::tile::{Strip, TILE_ROWS, Tiles};
-use super::{CACHED_BYTES, even_size};
+use super::tile::{Column, Row, Step, Strip, TILE_ROWS, Tiles};
+use super::work::{CACHED_BYTES, even_size};
 use crate::base::{Error, Result};
 use crate::kernels::cpu::simd::Real;
-
-/// One term of every sum: an offset into `a` and one into `b`.
-pub(super) type Step = [u32; 2];
 
 /// Checks that steps can reach across `len` elements.
 pub(super) fn check_span(len: usize) -> Result<usize> {
     u32::try_from(len).map(|_| len).map_err(|_| {
         Error::argument("its window, with padding and channels, spans more than 2^32 elements")
     })
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Row {
-    pub(super) a: usize,
-    pub(super) out: usize,
-}
-
-/// One vector of results, of which the first `len` lanes count. All its lanes of `b` are read.
-#[derive(Clone, Copy)]
-pub(super) struct Column {
-    pub(super) b: usize,
-    pub(super) out: usize,
-    pub(super) len: usize,
-}
-
-impl Column {
-    /// The columns that cover `len` neighbouring elements from `b` and `out`.
-    pub(super) fn run(
-        b: usize,
-        out: usize,
-        len: usize,
-        lanes: usize,
-    ) -> impl Iterator<Item = Column> {
-        let column = move |i| Column { b: b + i, out: out + i, len: lanes.min(len - i) };
-        (0..len).step_by(lanes).map(column)
-    }
 }
 
 /// How far `a`, `b` and the output move from one product of a series to the next.

@@ -3,9 +3,11 @@
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 
+use super::work::pieces;
 use super::*;
 use crate::base::Element;
 use crate::kernels::cpu::simd::at_each_level;
+use crate::kernels::cpu::window::Axis;
 
 /// Calls `visit(input, weight, output)` with the indices of every product in the convolution.
 fn each_product(g: &Geometry, mut visit: impl FnMut(usize, usize, usize)) {

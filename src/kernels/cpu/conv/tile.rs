@@ -2,10 +2,39 @@
 
 use pulp::{Simd, WithSimd};
 
-use super::product::{Column, Row, Step};
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, prefetch};
 
 pub(super) const TILE_ROWS: usize = 6;
+
+/// One term of every sum: an offset into `a` and one into `b`.
+pub(super) type Step = [u32; 2];
+
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub(super) a: usize,
+    pub(super) out: usize,
+}
+
+/// One vector of results, of which the first `len` lanes count. All its lanes of `b` are read.
+#[derive(Clone, Copy)]
+pub(super) struct Column {
+    pub(super) b: usize,
+    pub(super) out: usize,
+    pub(super) len: usize,
+}
+
+impl Column {
+    /// The columns that cover `len` neighbouring elements from `b` and `out`.
+    pub(super) fn run(
+        b: usize,
+        out: usize,
+        len: usize,
+        lanes: usize,
+    ) -> impl Iterator<Item = Column> {
+        let column = move |i| Column { b: b + i, out: out + i, len: lanes.min(len - i) };
+        (0..len).step_by(lanes).map(column)
+    }
+}
 
 /// The rows of one row of tiles, with the pointers that their offsets count from.
 pub(super) struct Strip<'a, T> {

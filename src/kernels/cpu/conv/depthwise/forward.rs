@@ -6,8 +6,9 @@ use pulp::{Simd, WithSimd};
 
 use super::{Plane, ROWS, Read, pieces, reads};
 use crate::base::Result;
+use crate::kernels::cpu::conv::Geometry;
 use crate::kernels::cpu::conv::output::{Finish, Shared};
-use crate::kernels::cpu::conv::{Geometry, in_parallel};
+use crate::kernels::cpu::conv::work::in_parallel;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, lanes};
 
 pub(crate) fn forward<T: Real>(

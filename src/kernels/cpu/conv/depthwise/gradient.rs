@@ -6,8 +6,9 @@ use pulp::{Simd, WithSimd};
 
 use super::{Plane, ROWS, Read, forward, pieces, reads};
 use crate::base::Result;
+use crate::kernels::cpu::conv::Geometry;
 use crate::kernels::cpu::conv::output::{Finish, Shared};
-use crate::kernels::cpu::conv::{CACHED_BYTES, Geometry, even_size, in_parallel};
+use crate::kernels::cpu::conv::work::{CACHED_BYTES, even_size, in_parallel};
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, lanes};
 use crate::storage::Scratch;
 

@@ -6,12 +6,13 @@ mod moves;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::product::{Column, check_span};
-use super::{Geometry, even_size, odd_lines};
+use super::Geometry;
+use super::product::check_span;
+use super::tile::Column;
+use super::work::{even_size, odd_lines};
 use crate::base::Result;
-use crate::kernels::cpu::simd::{Real, dispatch, lanes};
+use crate::kernels::cpu::simd::{Mask, Real, lanes};
 use crate::kernels::cpu::window::Axis;
-use moves::{AddBack, Fill, Move};
 
 /// The largest budget for a channel. Beyond it, a band's moves take long to plan and gain nothing.
 const MOST: usize = 2048;
@@ -75,6 +76,16 @@ pub(super) struct Stage {
     moves: Vec<OnceLock<Vec<Move>>>,
     /// The bands that meet no padding above or below. They all use the moves of the first.
     inner: Range<usize>,
+}
+
+/// One vector of a staged channel. Moves are made in order, and each may overwrite the end of the last.
+#[derive(Clone, Copy)]
+struct Move {
+    staged: usize,
+    /// Where its first lane would be in the image. It wraps round if that is before the start.
+    image: usize,
+    /// The lanes that come from the image. The others are zeros.
+    mask: Mask,
 }
 
 /// Where one plane of a band meets the image.
@@ -171,29 +182,5 @@ impl Stage {
             patches.push(Patch { staged, image: top * width + left, rows, len });
         }
         patches
-    }
-
-    /// Stages a band of as many channels of `image` as `staged` holds.
-    pub(super) fn fill<T: Real>(&self, band: usize, image: &[T], staged: &mut [T]) {
-        dispatch(Fill { stage: self, band, image, staged });
-    }
-
-    /// The reverse of `fill`: adds a staged band into `image`, dropping the padding.
-    pub(super) fn add_back<T: Real>(&self, band: usize, staged: &[T], image: &mut [T]) {
-        let (Axis { stride, input: width, .. }, y) = (self.x.axis, self.y.axis);
-        if stride == 1 {
-            return dispatch(AddBack { stage: self, band, staged, image });
-        }
-        let patches = self.patches(band);
-        for (channel, staged) in staged.chunks_exact(self.channel).enumerate() {
-            for patch in &patches {
-                for row in 0..patch.rows {
-                    let to =
-                        &mut image[(channel * y.input + row * y.stride) * width + patch.image..];
-                    let from = &staged[patch.staged + row * self.pitch..][..patch.len];
-                    to.iter_mut().step_by(stride).zip(from).for_each(|(to, &from)| *to += from);
-                }
-            }
-        }
     }
 }

@@ -2,21 +2,45 @@
 
 use pulp::{Simd, WithSimd};
 
-use super::Stage;
-use crate::kernels::cpu::simd::{Mask, Real, Vector, prefetch};
+use super::{Move, Stage};
+use crate::kernels::cpu::simd::{Mask, Real, Vector, dispatch, prefetch};
 use crate::kernels::cpu::window::Axis;
 
-/// One vector of a staged channel. Moves are made in order, and each may overwrite the end of the last.
-#[derive(Clone, Copy)]
-pub(super) struct Move {
-    staged: usize,
-    /// Where its first lane would be in the image. It wraps round if that is before the start.
-    image: usize,
-    /// The lanes that come from the image. The others are zeros.
-    mask: Mask,
-}
-
 impl Stage {
+    /// Stages a band of as many channels of `image` as `staged` holds.
+    pub(in crate::kernels::cpu::conv) fn fill<T: Real>(
+        &self,
+        band: usize,
+        image: &[T],
+        staged: &mut [T],
+    ) {
+        dispatch(Fill { stage: self, band, image, staged });
+    }
+
+    /// The reverse of `fill`: adds a staged band into `image`, dropping the padding.
+    pub(in crate::kernels::cpu::conv) fn add_back<T: Real>(
+        &self,
+        band: usize,
+        staged: &[T],
+        image: &mut [T],
+    ) {
+        let (Axis { stride, input: width, .. }, y) = (self.x.axis, self.y.axis);
+        if stride == 1 {
+            return dispatch(AddBack { stage: self, band, staged, image });
+        }
+        let patches = self.patches(band);
+        for (channel, staged) in staged.chunks_exact(self.channel).enumerate() {
+            for patch in &patches {
+                for row in 0..patch.rows {
+                    let to =
+                        &mut image[(channel * y.input + row * y.stride) * width + patch.image..];
+                    let from = &staged[patch.staged + row * self.pitch..][..patch.len];
+                    to.iter_mut().step_by(stride).zip(from).for_each(|(to, &from)| *to += from);
+                }
+            }
+        }
+    }
+
     /// The moves that write all of a channel of a band.
     fn plan(&self, band: usize) -> Vec<Move> {
         let (lanes, Axis { stride, input: width, .. }) = (self.lanes, self.x.axis);
@@ -66,11 +90,11 @@ impl Stage {
     }
 }
 
-pub(super) struct Fill<'a, T> {
-    pub(super) stage: &'a Stage,
-    pub(super) band: usize,
-    pub(super) image: &'a [T],
-    pub(super) staged: &'a mut [T],
+struct Fill<'a, T> {
+    stage: &'a Stage,
+    band: usize,
+    image: &'a [T],
+    staged: &'a mut [T],
 }
 
 impl<T: Real> WithSimd for Fill<'_, T> {
@@ -100,11 +124,11 @@ impl<T: Real> WithSimd for Fill<'_, T> {
 }
 
 /// Adds back a band whose horizontal stride is one.
-pub(super) struct AddBack<'a, T> {
-    pub(super) stage: &'a Stage,
-    pub(super) band: usize,
-    pub(super) staged: &'a [T],
-    pub(super) image: &'a mut [T],
+struct AddBack<'a, T> {
+    stage: &'a Stage,
+    band: usize,
+    staged: &'a [T],
+    image: &'a mut [T],
 }
 
 impl<T: Real> WithSimd for AddBack<'_, T> {

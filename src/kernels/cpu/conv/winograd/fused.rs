@@ -4,9 +4,10 @@
 
 use pulp::{Simd, WithSimd};
 
+use super::block::{Block, DEPTH, POINTS, Slab};
 use super::points::{P, Q, constant, spread_taps};
-use super::{Block, DEPTH, POINTS, Slab};
-use crate::kernels::cpu::conv::{Geometry, share};
+use crate::kernels::cpu::conv::Geometry;
+use crate::kernels::cpu::conv::work::share;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, lanes, prefetch};
 
 /// The most tiles whose sums, at three points each, stay in registers.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
+use super::block::{Block, DEPTH, POINTS};
 use super::points::{constant, gather_outputs, spread_inputs};
-use super::{Block, DEPTH, POINTS};
 use crate::kernels::cpu::conv::output::{Finish, Shared};
 use crate::kernels::cpu::simd::{Real, Vector};
 use crate::kernels::cpu::transpose::transpose;

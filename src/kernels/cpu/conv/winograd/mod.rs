@@ -4,6 +4,7 @@
 //! weights are transformed again for each block of tiles. That is about as quick as fetching
 //! transformed ones, which are four times the size, and leaves nothing to keep between calls.
 
+mod block;
 mod fused;
 mod images;
 mod points;
@@ -11,19 +12,17 @@ mod stored;
 
 use std::ops::Range;
 
+use super::Geometry;
 use super::output::{Finish, Shared};
-use super::{Geometry, across_or_within, even_size, in_parallel, odd_lines, share};
+use super::work::{across_or_within, even_size, in_parallel, share};
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, dispatch, lanes};
 use crate::kernels::cpu::transpose::transpose;
 use crate::kernels::cpu::window::Axis;
 use crate::storage::Scratch;
+use block::{Block, DEPTH, POINTS, Slab};
 use images::{TransformInput, TransformOutput};
 
-/// The values in a transformed tile.
-const POINTS: usize = 36;
-/// The channels that one product sums over.
-const DEPTH: usize = 64;
 /// About how many tiles share one transform of the weights.
 const TILES: usize = 64;
 
@@ -37,32 +36,6 @@ pub(super) fn pays(g: &Geometry) -> bool {
         && g.groups == 1
         && g.channels.min(g.filters) >= 16
         && g.output_area() >= 36
-}
-
-/// A block of whole rows of tiles, which may come from several images.
-struct Block<'a> {
-    g: &'a Geometry,
-    /// Rows of tiles, counted through the batch.
-    rows: Range<usize>,
-    /// The tiles in a row.
-    across: usize,
-}
-
-impl Block<'_> {
-    fn tiles(&self) -> usize {
-        self.rows.len() * self.across
-    }
-
-    /// The image of a row of tiles, and its first row of outputs.
-    fn locate(&self, row: usize) -> (usize, usize) {
-        let down = self.g.y.output.div_ceil(4);
-        (row / down, row % down * 4)
-    }
-
-    /// The elements from one point to the next, where each tile has `width` of them.
-    fn stride<T>(&self, width: usize) -> usize {
-        odd_lines::<T>(self.tiles() * width)
-    }
 }
 
 pub(super) fn forward<T: Real>(
@@ -98,19 +71,6 @@ pub(super) fn forward<T: Real>(
 /// The filters whose sums are computed together.
 fn panel_width<T: Real>(g: &Geometry) -> usize {
     if fused::applies::<T>(g) { lanes::<T>() } else { stored::width::<T>() }
-}
-
-/// Up to `DEPTH` channels of a block and of a panel.
-struct Slab<'a, T> {
-    /// The transformed input, indexed by point, tile and channel.
-    tiles: &'a [T],
-    /// The weights, indexed by channel, tap and filter.
-    taps: &'a [T],
-    /// The weights that come next, and the stride between their filters. They are fetched meanwhile,
-    /// since the processor does not foresee so many short runs.
-    next: (&'a [T], usize),
-    /// Whether the sums start here.
-    is_first: bool,
 }
 
 /// Computes a block's outputs for some panels of filters.

@@ -2,10 +2,11 @@
 
 use pulp::{Simd, WithSimd};
 
+use super::block::{Block, DEPTH, POINTS, Slab};
 use super::points::{constant, spread_taps};
-use super::{Block, DEPTH, POINTS, Slab};
-use crate::kernels::cpu::conv::odd_lines;
-use crate::kernels::cpu::conv::product::{Column, Product, Row, Series, Step, Store};
+use crate::kernels::cpu::conv::product::{Product, Series, Store};
+use crate::kernels::cpu::conv::tile::{Column, Row, Step};
+use crate::kernels::cpu::conv::work::odd_lines;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, lanes, prefetch};
 
 /// The filters in a panel.
