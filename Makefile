@@ -82,8 +82,11 @@ bench: build
 bench-docs: build
 	@$(julia) bench/run.jl --write-docs
 
+# A macro declares these modules, so rustfmt does not find them by itself.
+FAMILIES := $(wildcard src/mxnet/operators/*.rs)
+
 lint:
-	cargo fmt --all --check
+	cargo fmt --all --check -- $(FAMILIES)
 	JLRS_JULIA_DIR=$$($(julia) -e 'print(dirname(Sys.BINDIR))') \
 		cargo clippy --workspace --release --locked --all-targets --all-features -- -D warnings
 	@$(setup) lint >/dev/null
@@ -91,6 +94,6 @@ lint:
 	$(fatou) format --check $(julia_folders)
 
 format:
-	cargo fmt --all
+	cargo fmt --all -- $(FAMILIES)
 	@$(setup) lint >/dev/null
 	$(fatou) format $(julia_folders)

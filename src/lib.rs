@@ -28,6 +28,8 @@ mod operator;
 
 mod builtins;
 
+mod mxnet;
+
 mod autograd;
 
 mod graph;
@@ -52,10 +54,10 @@ mod gpu_tests;
 pub use autograd::Pullback;
 pub use base::{Cause, DType, Device, Element, Error, Failure, Phase, Result, Shape, Spec};
 pub use base::{Storage, Tensor, TensorMut};
-pub use builtins::operator;
 pub use extension::Library;
 pub use formats::ArrayList;
 pub use half::f16;
+pub use mxnet::operator;
 pub use ndarray::NDArray;
 pub use operator::{
     Arrays, Attrs, Backward, Call, Context, Forward, Gradient, Names, Op, Operator,

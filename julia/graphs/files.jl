@@ -125,3 +125,4 @@ end
 
 # The name and aliases of each built-in operator, which is all that a file can use without a library.
 builtin_names() = [Vector{String}(names) for names in @native graph_registry()::Vector{Any}]
+builtin_samples(name::String) = @native graph_samples(name)::Vector{Any}

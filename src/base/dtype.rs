@@ -30,6 +30,11 @@ impl DType {
         Self::ALL.get(usize::try_from(code).ok()?).copied()
     }
 
+    /// The type with this name, in either case.
+    pub(crate) fn from_name(name: &str) -> Option<DType> {
+        DType::ALL.into_iter().find(|dtype| dtype.to_string().eq_ignore_ascii_case(name))
+    }
+
     /// Bytes in one element.
     pub const fn size(self) -> usize {
         match self {

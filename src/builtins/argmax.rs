@@ -1,37 +1,24 @@
 //! The zero-based position of the largest or smallest value along an axis.
 
-use std::sync::Arc;
-
 use smallvec::smallvec;
 
-use super::axes::{at_least_1d, collapse, resolve};
+use super::axes::{at_least, collapse, resolve};
 use crate::base::{DType, Element, Error, Result, Shape, Spec, with_dtype};
 use crate::kernels::cpu::reduce::{Lanes, find_extreme};
 use crate::kernels::cuda;
-use crate::operator::{AttrReader, Entry, Forward, Op, Operator, Specs, Traits, known};
+use crate::operator::{Forward, Operator, Specs, Traits, known};
 use crate::storage::Scratch;
 
-pub(super) const ENTRIES: &[Entry] = &[
-    Entry { names: &["argmax"], build },
-    Entry { names: &["argmin"], build },
-    Entry { names: &["_npi_argmax"], build },
-    Entry { names: &["_npi_argmin"], build },
-];
-
-fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    let (axis, keepdims) = (attrs.or("axis", None)?, attrs.or("keepdims", false)?);
-    let (largest, numpy) = (name.ends_with("max"), name.starts_with("_npi"));
-    Ok(Arc::new(Locate { name, largest, numpy, axis, keepdims }))
-}
-
-struct Locate {
-    name: &'static str,
-    largest: bool,
-    /// Whether the result is an `Int64`, and may be a scalar. Otherwise it has the input's type.
-    numpy: bool,
+pub(crate) struct Locate {
+    pub(crate) name: &'static str,
+    pub(crate) largest: bool,
+    /// The type of the result, if it is not the input's.
+    pub(crate) dtype: Option<DType>,
     /// `None` stands for all, as one.
-    axis: Option<isize>,
-    keepdims: bool,
+    pub(crate) axis: Option<isize>,
+    pub(crate) keepdims: bool,
+    /// A result with fewer dimensions than this gets leading ones of length 1.
+    pub(crate) least_rank: usize,
 }
 
 impl Locate {
@@ -59,10 +46,7 @@ impl Operator for Locate {
         }
         let marks: Vec<bool> = (0..shape.rank()).map(|axis| axes.contains(&axis)).collect();
         let shape = collapse(shape, &marks, self.keepdims);
-        Ok(smallvec![match self.numpy {
-            true => Spec::new(DType::I64, shape),
-            false => Spec::new(*dtype, at_least_1d(shape)),
-        }])
+        Ok(smallvec![Spec::new(self.dtype.unwrap_or(*dtype), at_least(self.least_rank, shape))])
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {

@@ -7,17 +7,9 @@ use smallvec::smallvec;
 use crate::base::{Result, Spec, Storage};
 use crate::kernels::cpu::copy::{Conversion, copy};
 use crate::ndarray::{NDArray, Parts};
-use crate::operator::{Call, Context, Entry, Forward, Gradient, Op, Operator, Slot, To, only};
+use crate::operator::{Call, Context, Forward, Gradient, Op, Operator, Slot, To, only};
 use crate::operator::{Specs, Traits, known};
 use crate::storage::Scratch;
-
-const KINDS: [(&str, Storage); 3] =
-    [("default", Storage::Dense), ("row_sparse", Storage::RowSparse), ("csr", Storage::Csr)];
-
-pub(super) const ENTRIES: &[Entry] = &[Entry {
-    names: &["cast_storage"],
-    build: |_, attrs| Ok(cast_storage(attrs.choice("stype", None, &KINDS)?)),
-}];
 
 struct CastStorage(Storage);
 

@@ -8,33 +8,8 @@ use super::axes::{position, resolve};
 use crate::base::{Error, Layout, Result, Shape, Spec};
 use crate::kernels::copy;
 use crate::ndarray::NDArray;
-use crate::operator::{
-    AttrReader, Entry, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, To, Traits,
-};
+use crate::operator::{Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, To, Traits};
 use crate::operator::{expect, known};
-
-/// The most parts of a split: a file must not be able to ask for any amount of memory.
-const MOST_PARTS: usize = 1 << 16;
-
-pub(super) const ENTRIES: &[Entry] = &[
-    Entry {
-        names: &["Concat", "concat"],
-        build: |_, attrs| join(attrs, attrs.or("dim", 1)?, false),
-    },
-    Entry { names: &["stack"], build: |_, attrs| join(attrs, attrs.or("axis", 0)?, true) },
-    Entry {
-        names: &["SliceChannel", "split"],
-        build: |_, attrs| match attrs.required("num_outputs")? {
-            count @ 1..=MOST_PARTS => {
-                let (axis, squeeze) = (attrs.or("axis", 1)?, attrs.or("squeeze_axis", false)?);
-                Ok(Arc::new(Split { count, axis, squeeze }))
-            }
-            count => Err(Error::argument(format!(
-                "attribute num_outputs is {count}, but must be from 1 to {MOST_PARTS}"
-            ))),
-        },
-    },
-];
 
 /// The consecutive parts of `whole` that have `lengths` along `axis`.
 fn parts(
@@ -48,18 +23,12 @@ fn parts(
     })
 }
 
-fn join(attrs: &AttrReader, axis: isize, stacks: bool) -> Result<Op> {
-    match attrs.required("num_args")? {
-        0 => Err(Error::argument("attribute num_args must be at least 1")),
-        count => Ok(Arc::new(Concat { count, axis, stacks })),
-    }
-}
-
-struct Concat {
-    count: usize,
-    axis: isize,
+pub(crate) struct Concat {
+    pub(crate) name: &'static str,
+    pub(crate) count: usize,
+    pub(crate) axis: isize,
     /// Whether the axis is a new one.
-    stacks: bool,
+    pub(crate) stacks: bool,
 }
 
 impl Concat {
@@ -71,7 +40,7 @@ impl Concat {
 
 impl Operator for Concat {
     fn name(&self) -> &str {
-        if self.stacks { "stack" } else { "Concat" }
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {
@@ -130,10 +99,13 @@ impl Operator for Concat {
     }
 }
 
-struct Split {
-    count: usize,
-    axis: isize,
-    squeeze: bool,
+pub(crate) struct Split {
+    pub(crate) name: &'static str,
+    pub(crate) count: usize,
+    pub(crate) axis: isize,
+    pub(crate) squeeze: bool,
+    /// Squeezing leaves a part at least this many dimensions.
+    pub(crate) least_rank: usize,
 }
 
 impl Split {
@@ -154,7 +126,7 @@ impl Split {
 
 impl Operator for Split {
     fn name(&self) -> &str {
-        "SliceChannel"
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {
@@ -169,7 +141,7 @@ impl Operator for Split {
         let data = known(inputs, 0)?;
         let (axis, part) = self.part(&data.shape)?;
         let mut dims = part.to_vec();
-        if self.squeeze && dims.len() > 1 {
+        if self.squeeze && dims.len() > self.least_rank {
             dims.remove(axis);
         }
         Ok(smallvec![Spec::new(data.dtype, dims); self.count])
@@ -192,7 +164,8 @@ impl Operator for Split {
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
         let (_, part) = self.part(&step.input_spec(0).shape)?;
         let grads = (0..self.count).map(|i| step.cx.reshape(&step.out_grad(i)?, part.clone()));
-        let concat: Op = Arc::new(Concat { count: self.count, axis: self.axis, stacks: false });
+        let concat: Op =
+            Arc::new(Concat { name: self.name, count: self.count, axis: self.axis, stacks: false });
         Ok(vec![Some(
             step.cx.invoke(&concat, &grads.collect::<Result<Vec<_>>>()?, To::New)?.remove(0),
         )])

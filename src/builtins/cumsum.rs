@@ -1,32 +1,23 @@
 //! Running sums along an axis.
 
-use std::sync::Arc;
-
 use smallvec::smallvec;
 
 use super::axes::resolve;
 use crate::base::{DType, Element, Error, Result, Shape, Spec, with_float};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::ndarray::NDArray;
-use crate::operator::{Entry, Forward, Gradient, Operator, Slot, Specs, To, Traits, known, only};
+use crate::operator::{Forward, Gradient, Operator, Slot, Specs, To, Traits, known, only};
 use crate::pool::parallel_chunks;
 
 /// Elements in one piece of parallel work.
 const PIECE: usize = 1 << 16;
 
-pub(super) const ENTRIES: &[Entry] = &[Entry {
-    names: &["_np_cumsum", "cumsum"],
-    build: |_, attrs| {
-        attrs.choice("dtype", Some(()), &[("None", ())])?;
-        Ok(Arc::new(Cumsum { axis: attrs.or("axis", None)?, backwards: false }))
-    },
-}];
-
-struct Cumsum {
+pub(crate) struct Cumsum {
+    pub(crate) name: &'static str,
     /// `None` flattens the array first.
-    axis: Option<isize>,
+    pub(crate) axis: Option<isize>,
     /// Whether the sums run from the end, as the gradient's do.
-    backwards: bool,
+    pub(crate) backwards: bool,
 }
 
 /// Writes the running totals of each lane, from its end if `backwards`. `add` adds an element to a
@@ -65,7 +56,7 @@ impl Cumsum {
 
 impl Operator for Cumsum {
     fn name(&self) -> &str {
-        "_np_cumsum"
+        self.name
     }
 
     fn traits(&self) -> Traits {

@@ -1,55 +1,19 @@
-//! Operators that take zero-based indices as an input: `take`, `pick` and `one_hot`.
-
-use std::sync::Arc;
+//! Operators that take zero-based indices as an input.
 
 use smallvec::smallvec;
 
-use super::axes::{at_least_1d, collapse, mark, resolve};
+use super::axes::{at_least, collapse, mark, resolve};
 use crate::base::{DType, Element, Error, Phase, Result, Shape, Spec, Tensor, with_dtype};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cuda::gather::{Mode, Selection, one_hot};
 use crate::ndarray::NDArray;
-use crate::operator::{
-    Entry, Forward, Gradient, Operator, Signature, Slot, Specs, To, Traits, only,
-};
+use crate::operator::{Forward, Gradient, Operator, Signature, Slot, Specs, To, Traits, only};
 use crate::operator::{expect, known};
 use crate::pool::parallel_chunks;
 
 /// Elements in one piece of parallel work.
 const PIECE: usize = 1 << 16;
-
-const MODES: [(&str, Mode); 3] =
-    [("clip", Mode::Clip), ("wrap", Mode::Wrap), ("raise", Mode::Raise)];
-
-pub(super) const ENTRIES: &[Entry] = &[
-    Entry {
-        names: &["take"],
-        build: |_, attrs| {
-            let mode = attrs.choice("mode", Some(Mode::Clip), &MODES)?;
-            Ok(Arc::new(Gather { axis: attrs.or("axis", 0)?, mode, form: Form::Take }))
-        },
-    },
-    Entry {
-        names: &["pick", "choose_element_0index"],
-        build: |_, attrs| {
-            let mode = attrs.choice("mode", Some(Mode::Clip), &MODES[..2])?;
-            let form = Form::Pick { keepdims: attrs.or("keepdims", false)? };
-            Ok(Arc::new(Gather { axis: attrs.or("axis", -1)?, mode, form }))
-        },
-    },
-    Entry {
-        names: &["one_hot"],
-        build: |_, attrs| {
-            Ok(Arc::new(OneHot {
-                depth: attrs.required("depth")?,
-                on: attrs.or("on_value", 1.0)?,
-                off: attrs.or("off_value", 0.0)?,
-                dtype: attrs.or("dtype", DType::F32)?,
-            }))
-        },
-    },
-];
 
 /// The elements of `indices`, of any type, rounded towards zero.
 fn integers(indices: &Tensor) -> Vec<i64> {
@@ -57,18 +21,19 @@ fn integers(indices: &Tensor) -> Vec<i64> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+pub(crate) enum Form {
     /// Every index selects a whole slice.
     Take,
-    /// Every lane has an index of its own.
-    Pick { keepdims: bool },
+    /// Every lane has an index of its own. The result has at least `least_rank` dimensions.
+    Pick { keepdims: bool, least_rank: usize },
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Gather {
-    axis: isize,
-    mode: Mode,
-    form: Form,
+pub(crate) struct Gather {
+    pub(crate) name: &'static str,
+    pub(crate) axis: isize,
+    pub(crate) mode: Mode,
+    pub(crate) form: Form,
 }
 
 /// The output as runs of `len` elements, each a copy of a run of the input.
@@ -129,11 +94,12 @@ fn outside(index: i64, len: usize) -> Error {
 }
 
 impl Gather {
-    /// `take` with its default attributes.
-    pub(super) const ROWS: Gather = Gather { axis: 0, mode: Mode::Clip, form: Form::Take };
+    /// Takes slices along the first axis.
+    pub(crate) const ROWS: Gather =
+        Gather { name: "take", axis: 0, mode: Mode::Clip, form: Form::Take };
 
     /// The gradient of argument `data` of `step`, which was gathered at argument `indices`.
-    pub(super) fn gradient_of(
+    pub(crate) fn gradient_of(
         self,
         step: &Gradient,
         data: usize,
@@ -171,7 +137,7 @@ impl Gather {
 
 impl Operator for Gather {
     fn name(&self) -> &str {
-        if self.form == Form::Take { "take" } else { "pick" }
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {
@@ -184,7 +150,7 @@ impl Operator for Gather {
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
         let Spec { dtype, shape, .. } = known(inputs, 0)?.clone();
-        let Form::Pick { keepdims } = self.form else {
+        let Form::Pick { keepdims, least_rank } = self.form else {
             let (axis, indices) = (resolve(self.axis, &shape)?, &known(inputs, 1)?.shape);
             return Ok(smallvec![Spec::new(
                 dtype,
@@ -192,7 +158,7 @@ impl Operator for Gather {
             )]);
         };
         let marks = mark(&[self.axis], &shape)?;
-        let without_axis = |keep| at_least_1d(collapse(&shape, &marks, keep));
+        let without_axis = |keep| at_least(least_rank, collapse(&shape, &marks, keep));
         let (index_type, kept) = (inputs[1].as_ref())
             .map_or((dtype, false), |index| (index.dtype, index.shape.rank() == shape.rank()));
         expect(&mut inputs[1], "index", Spec::new(index_type, without_axis(kept)))?;
@@ -278,16 +244,17 @@ impl Operator for Spread {
 }
 
 /// An index outside `0..depth` gives a row with no `on`.
-struct OneHot {
-    depth: usize,
-    on: f64,
-    off: f64,
-    dtype: DType,
+pub(crate) struct OneHot {
+    pub(crate) name: &'static str,
+    pub(crate) depth: usize,
+    pub(crate) on: f64,
+    pub(crate) off: f64,
+    pub(crate) dtype: DType,
 }
 
 impl Operator for OneHot {
     fn name(&self) -> &str {
-        "one_hot"
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {

@@ -1,31 +1,25 @@
-//! The built-in operators, under MXNet's names.
+//! The core operators, which are built from typed fields.
 //!
-//! Each file holds one operator or family and exports its `ENTRIES`. Adding one takes that file and
-//! a line in `REGISTRY`, and a sample call for the test in `tests/gradients.rs`.
+//! They belong to no model format. A front end such as `mxnet` reads a format's attributes into
+//! these fields, and gives each operator the `name` that messages call it by.
 
-mod argmax;
-mod axes;
+pub(crate) mod argmax;
+pub(crate) mod axes;
 mod cast_storage;
-mod concat;
-mod create;
-mod cumsum;
-mod elementwise;
-mod gather;
+pub(crate) mod concat;
+pub(crate) mod create;
+pub(crate) mod cumsum;
+pub(crate) mod elementwise;
+pub(crate) mod gather;
 mod launch;
 pub(crate) mod layers;
-mod product;
-mod rearrange;
-mod reduce;
+pub(crate) mod product;
+pub(crate) mod rearrange;
+pub(crate) mod reduce;
 #[cfg(feature = "julia")]
 mod scatter;
-mod softmax;
-#[cfg(test)]
-pub(crate) mod tests;
+pub(crate) mod softmax;
 
-use std::sync::LazyLock;
-
-use crate::base::Result;
-use crate::operator::{Attrs, Op, Registry};
 pub(crate) use cast_storage::cast_storage;
 pub(crate) use create::{created_spec, creating};
 #[cfg(test)]
@@ -39,26 +33,3 @@ pub(crate) use product::dot_of;
 pub(crate) use reduce::sum_to;
 #[cfg(feature = "julia")]
 pub(crate) use scatter::scatter;
-#[cfg(test)]
-use tests::gradients::Sample;
-
-#[rustfmt::skip]
-pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| Registry::new(&[
-    cast_storage::ENTRIES,
-    elementwise::ENTRIES,
-    argmax::ENTRIES,
-    concat::ENTRIES,
-    create::ENTRIES,
-    cumsum::ENTRIES,
-    gather::ENTRIES,
-    layers::ENTRIES,
-    product::ENTRIES,
-    rearrange::ENTRIES,
-    reduce::ENTRIES,
-    softmax::ENTRIES,
-]));
-
-/// The built-in operator `name`, with MXNet's attributes.
-pub fn operator(name: &str, attrs: &Attrs) -> Result<Op> {
-    REGISTRY.build(name, attrs)
-}

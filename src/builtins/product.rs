@@ -4,39 +4,16 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::axes::{at_least_1d, resolve};
+use super::axes::{at_least, resolve};
 use super::sum_to;
 use crate::base::{DType, Error, Result, Shape, Spec, TensorMut};
 use crate::kernels::cpu::matmul::{Accum, Products, batched};
 use crate::kernels::{copy, cuda};
 use crate::ndarray::NDArray;
-use crate::operator::{
-    AttrReader, Entry, Forward, Gradient, Op, Operator, Signature, Slot, Specs, To,
-};
+use crate::operator::{Forward, Gradient, Op, Operator, Signature, Slot, Specs, To};
 use crate::operator::{Traits, expect, known};
 
 const TRAITS: Traits = Traits { gpu: true, half_on_gpu: true, ..Traits::FLOAT };
-
-pub(super) const ENTRIES: &[Entry] = &[
-    Entry { names: &["dot"], build },
-    Entry { names: &["batch_dot"], build },
-    Entry {
-        names: &["FullyConnected"],
-        build: |_, attrs| {
-            Ok(Arc::new(FullyConnected {
-                hidden: attrs.required("num_hidden")?,
-                bias: !attrs.or("no_bias", false)?,
-                flatten: attrs.or("flatten", true)?,
-            }))
-        },
-    },
-];
-
-fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    attrs.choice("forward_stype", Some(()), &[("None", ()), ("default", ())])?;
-    let transposed = [attrs.or("transpose_a", false)?, attrs.or("transpose_b", false)?];
-    Ok(Arc::new(Dot { batched: name == "batch_dot", transposed }))
-}
 
 /// The operator and the inputs for `dot(lhs, rhs)`. The transpose of a contiguous matrix is
 /// multiplied where it lies, and gets a gradient that is laid out like that matrix.
@@ -50,7 +27,7 @@ pub(crate) fn dot_of(lhs: &NDArray, rhs: &NDArray) -> (Op, [NDArray; 2]) {
             _ => (x.clone(), false),
         }
     });
-    (Arc::new(Dot { batched: false, transposed: [ta, tb] }), [lhs, rhs])
+    (Arc::new(Dot { name: "dot", batched: false, transposed: [ta, tb], least_rank: 1 }), [lhs, rhs])
 }
 
 /// Multiplies the first two inputs into the output.
@@ -76,7 +53,12 @@ fn unsupported(dtype: DType) -> Error {
 }
 
 /// The gradients of the first two arguments, which were multiplied as `of` says.
-fn gradients(step: &Gradient, dy: &NDArray, of: Products) -> Result<Vec<Option<NDArray>>> {
+fn gradients(
+    name: &'static str,
+    step: &Gradient,
+    dy: &NDArray,
+    of: Products,
+) -> Result<Vec<Option<NDArray>>> {
     let (cx, Products { batch, m, n, k, transposed: [ta, tb] }) = (step.cx, of);
     let dy = (cx.reshape(dy, [batch, m, n].into())?, false);
     // The transpose of a factor, as stored matrices and whether they are to be transposed.
@@ -86,9 +68,8 @@ fn gradients(step: &Gradient, dy: &NDArray, of: Products) -> Result<Vec<Option<N
     };
     let product = |index, (a, ta): (NDArray, bool), (b, tb): (NDArray, bool), flip: bool| {
         let (inputs, transposed) = if flip { ([b, a], [!tb, !ta]) } else { ([a, b], [ta, tb]) };
-        let grad = cx
-            .invoke(&(Arc::new(Dot { batched: true, transposed }) as Op), &inputs, To::New)?
-            .remove(0);
+        let op: Op = Arc::new(Dot { name, batched: true, transposed, least_rank: 0 });
+        let grad = cx.invoke(&op, &inputs, To::New)?.remove(0);
         cx.reshape(&grad, step.input_spec(index).shape.clone())
     };
     let lhs = step.wants(0).then(|| product(0, dy.clone(), transpose(1, k, n, tb)?, ta));
@@ -101,11 +82,14 @@ fn keeps_factor(slot: Slot, wanted: &[bool]) -> bool {
     matches!(slot, Slot::Input(index @ 0..2) if wanted[1 - index])
 }
 
-/// `dot` sums over the last axis of its left input and the first of its right, or the other ends if
-/// they are transposed. `batch_dot` multiplies the matrices in the last two axes.
-struct Dot {
-    batched: bool,
-    transposed: [bool; 2],
+/// Sums over the last axis of its left input and the first of its right, or the other ends if they
+/// are transposed. If `batched`, it multiplies the matrices in the last two axes.
+pub(crate) struct Dot {
+    pub(crate) name: &'static str,
+    pub(crate) batched: bool,
+    pub(crate) transposed: [bool; 2],
+    /// A result with fewer dimensions than this gets leading ones of length 1.
+    pub(crate) least_rank: usize,
 }
 
 impl Dot {
@@ -129,7 +113,10 @@ impl Dot {
             {
                 let shape = [batch, rows, columns].into_iter().flatten().copied().collect();
                 let [batch, m, n] = [batch, rows, columns].map(|dims| dims.iter().product());
-                Ok((Products { batch, m, n, k, transposed: self.transposed }, at_least_1d(shape)))
+                Ok((
+                    Products { batch, m, n, k, transposed: self.transposed },
+                    at_least(self.least_rank, shape),
+                ))
             }
             _ => {
                 let [left, right] = self.transposed.map(|t| if t { ", transposed," } else { "" });
@@ -143,7 +130,7 @@ impl Dot {
 
 impl Operator for Dot {
     fn name(&self) -> &str {
-        if self.batched { "batch_dot" } else { "dot" }
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {
@@ -173,19 +160,20 @@ impl Operator for Dot {
 
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
         let (products, _) = self.plan(&step.input_spec(0).shape, &step.input_spec(1).shape)?;
-        gradients(step, &step.cx.contiguous(&step.out_grad(0)?)?, products)
+        gradients(self.name, step, &step.cx.contiguous(&step.out_grad(0)?)?, products)
     }
 }
 
 /// `data * weight' + bias`.
-struct FullyConnected {
-    hidden: usize,
-    bias: bool,
+pub(crate) struct Dense {
+    pub(crate) name: &'static str,
+    pub(crate) hidden: usize,
+    pub(crate) bias: bool,
     /// Whether every axis but the first holds features, or only the last.
-    flatten: bool,
+    pub(crate) flatten: bool,
 }
 
-impl FullyConnected {
+impl Dense {
     fn plan(&self, data: &Shape) -> Result<(Products, Shape)> {
         let last = resolve(-1, data)?;
         let (rows, features) = data.split_at(if self.flatten { 1 } else { last });
@@ -195,9 +183,9 @@ impl FullyConnected {
     }
 }
 
-impl Operator for FullyConnected {
+impl Operator for Dense {
     fn name(&self) -> &str {
-        "FullyConnected"
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {
@@ -235,7 +223,7 @@ impl Operator for FullyConnected {
 
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
         let dy = step.cx.contiguous(&step.out_grad(0)?)?;
-        let mut grads = gradients(step, &dy, self.plan(&step.input_spec(0).shape)?.0)?;
+        let mut grads = gradients(self.name, step, &dy, self.plan(&step.input_spec(0).shape)?.0)?;
         if self.bias {
             let bias = step.wants(2).then(|| sum_to(step.cx, &dy, &step.input_spec(2).shape));
             grads.push(bias.transpose()?);

@@ -4,73 +4,41 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::axes::{Marks, at_least_1d, collapse, mark};
-use super::elementwise::Formula;
-use super::operator;
+use super::axes::{Marks, at_least, collapse, mark};
+use super::elementwise::{Formula, sign};
 use crate::base::{DType, Error, Result, Shape, Spec, with_dtype, with_float};
 use crate::base::{Element, Tensor, TensorMut};
 use crate::kernels::cpu::reduce::{Fold, reduce, reduce_f64};
 use crate::kernels::cuda;
 use crate::ndarray::NDArray;
-use crate::operator::{
-    AttrReader, Attrs, Backward, Context, Entry, Forward, Gradient, Op, Operator, To, only,
-};
+use crate::operator::{Backward, Context, Forward, Gradient, Op, Operator, To};
 use crate::operator::{Slot, Specs, Traits, known};
 
-pub(super) const ENTRIES: &[Entry] = &[
-    Entry { names: &["sum", "sum_axis"], build: |name, attrs| build(name, attrs, Fold::Sum) },
-    Entry { names: &["mean"], build: |name, attrs| build(name, attrs, Fold::Sum) },
-    Entry { names: &["prod"], build: |name, attrs| build(name, attrs, Fold::Product) },
-    Entry { names: &["max", "max_axis"], build: |name, attrs| build(name, attrs, Fold::Max) },
-    Entry { names: &["min", "min_axis"], build: |name, attrs| build(name, attrs, Fold::Min) },
-    Entry {
-        names: &["norm"],
-        build: |name, attrs| {
-            if attrs.or::<Option<DType>>("out_dtype", None)?.is_some() {
-                return Err(Error::argument("attribute out_dtype must be None; add a Cast"));
-            }
-            let orders = [("1", Fold::Norm1), ("2", Fold::Norm2)];
-            build(name, attrs, attrs.choice("ord", Some(Fold::Norm2), &orders)?)
-        },
-    },
-];
-
-fn build(name: &'static str, attrs: &AttrReader, fold: Fold) -> Result<Op> {
-    Ok(Arc::new(Reduce {
-        axes: attrs.or::<Option<_>>("axis", None)?.unwrap_or_default(),
-        keepdims: attrs.or("keepdims", false)?,
-        exclude: name != "norm" && attrs.or("exclude", false)?,
-        // MXNet passes over attributes that are spelled like this.
-        share_ties: matches!(fold, Fold::Max | Fold::Min) && attrs.or("__share_ties__", false)?,
-        ..Reduce::new(name, fold)
-    }))
+/// The axes that a reduction runs along.
+pub(crate) enum Axes {
+    Only(Vec<isize>),
+    Except(Vec<isize>),
 }
 
-struct Reduce {
-    name: &'static str,
-    fold: Fold,
+pub(crate) struct Reduce {
+    pub(crate) name: &'static str,
+    pub(crate) fold: Fold,
     /// Whether a sum is divided by the number of its terms.
-    mean: bool,
-    /// None stands for all, whatever `exclude` says.
-    axes: Vec<isize>,
-    keepdims: bool,
-    exclude: bool,
-    /// Whether equal extremes share the gradient. In MXNet each gets all of it.
-    share_ties: bool,
+    pub(crate) mean: bool,
+    pub(crate) axes: Axes,
+    pub(crate) keepdims: bool,
+    /// Whether equal extremes share the gradient. If not, each gets all of it.
+    pub(crate) share_ties: bool,
+    /// A result with fewer dimensions than this gets leading ones of length 1.
+    pub(crate) least_rank: usize,
 }
 
 impl Reduce {
-    fn new(name: &'static str, fold: Fold) -> Reduce {
-        let (mean, axes) = (name == "mean", Vec::new());
-        Reduce { name, fold, mean, axes, keepdims: false, exclude: false, share_ties: false }
-    }
-
     fn marks(&self, shape: &Shape) -> Result<Marks> {
-        let mut marks = mark(&self.axes, shape)?;
-        if self.exclude || self.axes.is_empty() {
-            marks.iter_mut().for_each(|marked| *marked = !*marked);
+        match &self.axes {
+            Axes::Only(axes) => mark(axes, shape),
+            Axes::Except(axes) => Ok(mark(axes, shape)?.iter().map(|kept| !kept).collect()),
         }
-        Ok(marks)
     }
 }
 
@@ -115,6 +83,11 @@ static EQUAL: Formula = Formula::new("extreme", |x, _| x[0].eq(x[1]));
 static TIED: Formula = Formula::new("extreme", |x, _| x[0].eq(x[1]) | x[0].ne(x[0]));
 /// The gradient where an element was selected. A product would let an Inf or a NaN reach the others.
 static SELECTED: Formula = Formula::new("extreme", |x, _| x[1].only_if(x[0].ne(0.0)));
+static SHARE: Formula = Formula::new("extreme", |x, _| x[0] / x[1]);
+static SCALED: Formula = Formula::new("mean", |x, s| x[0] * s[0]);
+static SIGNED: Formula = Formula::new("norm", |x, _| sign(x[0]) * x[1]);
+/// A zero norm becomes one, which makes the gradient there zero.
+static DIRECTED: Formula = Formula::new("norm", |x, _| x[0] / (x[1] + x[1].eq(0.0)) * x[2]);
 
 impl Operator for Reduce {
     fn name(&self) -> &str {
@@ -140,7 +113,7 @@ impl Operator for Reduce {
             }
             _ => {
                 let shape = collapse(shape, &marks, self.keepdims);
-                Ok(smallvec![Spec::new(*dtype, at_least_1d(shape))])
+                Ok(smallvec![Spec::new(*dtype, at_least(self.least_rank, shape))])
             }
         }
     }
@@ -201,38 +174,24 @@ impl Operator for Reduce {
         let kept = collapse(shape, &marks, true);
         let dy = cx.reshape(&step.out_grad(0)?, kept.clone())?;
         let y = || cx.reshape(step.output(0)?, kept.clone());
-        let apply = |name, inputs: &[NDArray]| {
-            cx.invoke(&operator(name, &Attrs::new())?, inputs, To::New).map(only)
-        };
-        let scalar = |name, x: NDArray, value: f64| {
-            let attrs = Attrs::from([("scalar".to_owned(), value.to_string())]);
-            cx.invoke(&operator(name, &attrs)?, &[x], To::New).map(only)
-        };
         let dx = match self.fold {
             Fold::Product => return step.queue_backward(),
             Fold::Sum => {
                 let count = terms(shape, &marks) as f64;
-                let dy = if self.mean { scalar("_mul_scalar", dy, count.recip())? } else { dy };
+                let dy = if self.mean { SCALED.apply(cx, &[dy], &[count.recip()])? } else { dy };
                 dy.view(dy.layout().broadcast_to(shape)?)
             }
             Fold::Max | Fold::Min => {
                 let test = if self.share_ties { &TIED } else { &EQUAL };
                 let hits = evaluate(cx, test, &[step.input(0)?.clone(), y()?])?;
                 let share = match self.share_ties {
-                    true => apply("broadcast_div", &[dy, sum_to(cx, &hits, &kept)?])?,
+                    true => SHARE.apply(cx, &[dy, sum_to(cx, &hits, &kept)?], &[])?,
                     false => dy,
                 };
                 evaluate(cx, &SELECTED, &[hits, share])?
             }
-            Fold::Norm1 => {
-                apply("broadcast_mul", &[apply("sign", &[step.input(0)?.clone()])?, dy])?
-            }
-            Fold::Norm2 => {
-                // A zero norm becomes one, which makes the gradient there zero.
-                let y = apply("broadcast_add", &[y()?, scalar("_equal_scalar", y()?, 0.0)?])?;
-                let direction = apply("broadcast_div", &[step.input(0)?.clone(), y])?;
-                apply("broadcast_mul", &[direction, dy])?
-            }
+            Fold::Norm1 => SIGNED.apply(cx, &[step.input(0)?.clone(), dy], &[])?,
+            Fold::Norm2 => DIRECTED.apply(cx, &[step.input(0)?.clone(), y()?, dy], &[])?,
         };
         Ok(vec![Some(dx)])
     }
@@ -286,6 +245,14 @@ pub(crate) fn sum_to(cx: &Context, grad: &NDArray, shape: &Shape) -> Result<NDAr
     if axes.is_empty() {
         return cx.reshape(grad, shape.clone());
     }
-    let op: Op = Arc::new(Reduce { axes, keepdims: true, ..Reduce::new("sum", Fold::Sum) });
+    let op: Op = Arc::new(Reduce {
+        name: "sum",
+        fold: Fold::Sum,
+        mean: false,
+        axes: Axes::Only(axes),
+        keepdims: true,
+        share_ties: false,
+        least_rank: 0,
+    });
     cx.reshape(&cx.invoke(&op, std::slice::from_ref(grad), To::New)?.remove(0), shape.clone())
 }

@@ -1,51 +1,19 @@
 //! Softmax and its logarithm.
 
-use std::sync::Arc;
-
 use smallvec::smallvec;
 
 use super::axes::resolve;
-use crate::base::{DType, Error, Result, Shape, Spec, with_float};
+use crate::base::{Error, Result, Shape, Spec, with_float};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::softmax::{softmax, softmax_backward};
 use crate::kernels::cuda;
-use crate::operator::{
-    AttrReader, Backward, Entry, Forward, Op, Operator, Slot, Specs, Traits, known,
-};
+use crate::operator::{Backward, Forward, Operator, Slot, Specs, Traits, known};
 
-pub(super) const ENTRIES: &[Entry] = &[
-    Entry { names: &["softmax"], build },
-    Entry { names: &["log_softmax"], build },
-    Entry {
-        names: &["SoftmaxActivation"],
-        build: |name, attrs| {
-            let axis = attrs.choice("mode", Some(-1), &[("instance", -1), ("channel", 1)])?;
-            Ok(Arc::new(Softmax { name, axis, scale: 1.0, log: false }))
-        },
-    },
-];
-
-fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    let temperature = attrs.or::<Option<f64>>("temperature", None)?.unwrap_or(1.0);
-    if !temperature.is_normal() || temperature < 0.0 {
-        let message = format!("attribute temperature is {temperature}, but must be positive");
-        return Err(Error::argument(message));
-    }
-    if attrs.or::<Option<DType>>("dtype", None)?.is_some() {
-        return Err(Error::argument("attribute dtype must be None; add a Cast"));
-    }
-    if attrs.or("use_length", None)? == Some(true) {
-        return Err(Error::argument("attribute use_length must be False; mask with -Inf instead"));
-    }
-    let (axis, log) = (attrs.or("axis", -1)?, name == "log_softmax");
-    Ok(Arc::new(Softmax { name, axis, scale: temperature.recip(), log }))
-}
-
-struct Softmax {
-    name: &'static str,
-    axis: isize,
-    scale: f64,
-    log: bool,
+pub(crate) struct Softmax {
+    pub(crate) name: &'static str,
+    pub(crate) axis: isize,
+    pub(crate) scale: f64,
+    pub(crate) log: bool,
 }
 
 impl Softmax {

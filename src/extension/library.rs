@@ -10,9 +10,9 @@ use super::catalog::{Catalog, Definition};
 use super::image::Image;
 use super::operator::LibraryOp;
 use crate::base::{Error, Result};
-use crate::builtins::REGISTRY;
 use crate::formats::symbol::Description;
 use crate::graph::Graph;
+use crate::mxnet::REGISTRY;
 use crate::operator::{Attrs, Op};
 
 /// An extension library. It stays open until [`Library::close`], whether or not the handle is kept.

@@ -17,8 +17,9 @@ use crate::engine::{Job, Scope, Var};
 use crate::formats::symbol::Document;
 use crate::graph::Graph;
 use crate::kernels::cuda::Queue;
+use crate::mxnet::AttrReader;
 use crate::ndarray::NDArray;
-use crate::operator::{AttrReader, Attrs, Call, Captures, Gradient, Names, Operator};
+use crate::operator::{Attrs, Call, Captures, Gradient, Names, Operator};
 use crate::operator::{Signature, Specs, Traits, known};
 
 /// The annotation that adds trailing inputs, which inference does not see.

@@ -85,12 +85,12 @@ mod tests {
     use super::super::Host;
     use super::super::{Graph, Operation, Run};
     use crate::base::{DType, Spec};
-    use crate::builtins::tests::gradients::Sample;
+    use crate::mxnet::tests::parse_attrs;
     use crate::ndarray::NDArray;
     use crate::operator::{Attrs, Context};
 
     fn node(name: &'static str, attrs: &str, inputs: &[&Graph]) -> Graph {
-        let operation = Operation::builtin(name, Sample::new(name, attrs, &[]).attrs).unwrap();
+        let operation = Operation::builtin(name, parse_attrs(attrs)).unwrap();
         let inputs: Vec<_> = inputs.iter().map(|&input| Some(input.clone())).collect();
         Graph::apply(operation, None, &inputs).unwrap()
     }

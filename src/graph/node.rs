@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Operation, names};
 use crate::base::{DType, Error, Result, Shape, Spec, Storage};
-use crate::operator::{Attrs, FromAttr};
+use crate::mxnet::FromAttr;
+use crate::operator::Attrs;
 
 /// Whether `key` is a note about a node, such as `__shape__`, and no attribute of its operator.
 pub(crate) fn is_annotation(key: &str) -> bool {

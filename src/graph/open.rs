@@ -13,7 +13,8 @@ use super::infer_node::{describe, infer_op};
 use super::node::open_dims;
 use super::{Edge, Node, Topology};
 use crate::base::{DType, Error, Result, Shape, Spec};
-use crate::builtins::{REGISTRY, created_spec};
+use crate::builtins::created_spec;
+use crate::mxnet::REGISTRY;
 use crate::operator::Specs;
 
 /// A node without inputs whose shape is not fully given.

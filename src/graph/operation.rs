@@ -2,7 +2,7 @@
 
 use super::{Deferred, Graph};
 use crate::base::{Error, Result};
-use crate::builtins::REGISTRY;
+use crate::mxnet::REGISTRY;
 use crate::operator::{Attrs, Op};
 
 /// The most inputs, and the most outputs, of one node. Attributes in files set these counts.

@@ -2,7 +2,7 @@
 
 use super::{Node, Operation, Topology};
 use crate::base::{Error, Result, Shape};
-use crate::operator::FromAttr;
+use crate::mxnet::FromAttr;
 
 /// Dimensions, with `None` for those that are open.
 type Pattern = Vec<Option<usize>>;

@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 
 use super::{Arguments, FromJulia, Reply, ToJulia, export};
 use crate::base::{DType, Result, Shape, Spec, Storage};
-use crate::builtins::REGISTRY;
 use crate::callback::Root;
 use crate::graph::{Answer, Deferred, Graph, Host, Inference, Node, Operation, Question, Run};
+use crate::mxnet::REGISTRY;
 use crate::ndarray::NDArray;
 use crate::operator::{Attrs, Op};
 
@@ -47,6 +47,9 @@ type Row = (String, Option<String>, Vec<(String, String)>, Vec<(usize, String)>,
 
 /// What Julia knows of a variable.
 type Given = (Option<DType>, Shape, Option<Storage>);
+
+/// A shape, the range of its values, and whether they are indices.
+type SampleInput = (Vec<usize>, f64, f64, bool);
 
 export! {
     fn nativeops_graph_variable(name: String, annotations: Attrs) -> Graph {
@@ -187,5 +190,15 @@ export! {
     /// Each built-in operator's name and aliases.
     fn nativeops_graph_registry() -> Vec<Vec<&'static str>> {
         Ok(REGISTRY.entries().map(|entry| entry.names.to_vec()).collect())
+    }
+
+    /// The attributes and inputs of each sample call of a built-in operator.
+    fn nativeops_graph_samples(name: String) -> Vec<(&'static str, Vec<SampleInput>)> {
+        let samples = REGISTRY.get(&name).into_iter().flat_map(|entry| entry.samples);
+        let calls = samples.map(|sample| {
+            let inputs = sample.inputs().map(|(dims, x)| (dims.to_vec(), x.low, x.high, x.is_index));
+            (sample.attrs, inputs.collect())
+        });
+        Ok(calls.collect())
     }
 }

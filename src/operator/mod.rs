@@ -1,20 +1,19 @@
 //! The one trait that every operator implements, and the calls that queue one.
 
 mod assign;
-mod attrs;
 mod call;
 mod context;
 mod gpu;
 mod gradient;
 mod immediate;
 mod invoke;
-mod registry;
 mod seeds;
 mod signature;
 pub(crate) mod tape;
 mod transfer;
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -22,8 +21,6 @@ use smallvec::SmallVec;
 use crate::base::{Error, Result, Spec};
 use crate::engine::Var;
 use crate::ndarray::NDArray;
-pub use attrs::Attrs;
-pub(crate) use attrs::{AttrReader, FromAttr};
 pub(crate) use call::Invocation;
 pub use call::{Backward, Call, Forward, Saved};
 pub use context::Context;
@@ -33,10 +30,12 @@ pub(crate) use gpu::take_warnings;
 pub(crate) use gradient::Record;
 pub use gradient::{Gradient, Slot};
 pub(crate) use invoke::{To, only};
-pub(crate) use registry::{Entry, Registry};
 pub(crate) use seeds::{Generators, Seeds};
 pub use signature::{Names, Signature, Traits};
 pub(crate) use signature::{expect, known};
+
+/// An operator's attributes by name, as text.
+pub type Attrs = BTreeMap<String, String>;
 
 /// The specs of an operator's outputs.
 pub type Specs = SmallVec<[Spec; 1]>;

@@ -2,6 +2,7 @@
 #
 # Every file in operators/ is a table: it evaluates to a vector of `Case`s. Give the names of some
 # of them as arguments to run only those. Each case also runs under every alias of its operator.
+# An operator that is in no table is compared on the samples in its entry in the registry.
 
 using NativeOps, Random, Test
 
@@ -185,10 +186,23 @@ function compare(io::IO, case::Case, ours::Dict{String, Flat})
     return faults
 end
 
+# The sample calls in an operator's entry in the registry.
+function samples(name::String)
+    return map(NativeOps.builtin_samples(name)) do (text, inputs)
+        parts = (strip.(split(part, '=')) for part in split(text, ';'; keepempty = false))
+        attrs = Dict(Symbol(key) => String(value) for (key, value) in parts)
+        return Case(name, (Draw(input...) for input in inputs)...; attrs)
+    end
+end
+
 tables = isempty(ARGS) ? readdir(joinpath(@__DIR__, "operators")) : ARGS .* ".jl"
 cases = Case[case for table in tables for case in include(joinpath("operators", table))]
 registry = NativeOps.builtin_names()
 aliases = Dict(name => names for names in registry for name in names)
+if isempty(ARGS)
+    covered = Set(first(aliases[case.name]) for case in cases)
+    foreach(name -> append!(cases, samples(name)), setdiff(first.(registry), covered))
+end
 cases = [renamed(case, name) for case in cases for name in aliases[case.name]]
 cases = Vector{Case}(filter(!isnothing, cases))
 request, reply = joinpath.(mktempdir(), ("request", "reply"))

@@ -499,18 +499,3 @@ end
     ) <
         24
 end
-
-@testset "the manual lists the registry" begin
-    quoted(names) = join(("`$name`" for name in names), ", ")
-    row(names) = "| `$(names[1])` | $(quoted(names[2:end])) |\n"
-    registry = sort(
-        NativeOps.builtin_names();
-        by = names -> lowercase(lstrip(names[1], '_')),
-    )
-    table = "| Operator | Aliases |\n|---|---|\n" * join(map(row, registry))
-    path = joinpath(pkgdir(NativeOps), "docs", "mxnet-operators.md")
-    manual = read(path, String)
-    current = replace(manual, r"(?<=-->\n\n).*"s => table)
-    haskey(ENV, "NATIVEOPS_UPDATE_DOCS") && write(path, current)
-    @test read(path, String) == current
-end

@@ -2,11 +2,10 @@
 
 use std::f64::consts::PI;
 
+use super::formula::whole;
 use super::fused::Compiled;
-use super::mxnet::whole;
 use crate::base::{DType, Error, Result};
 use crate::kernels::expr::{Builder, Expr, Fault, Func, Func::*};
-use crate::operator::FromAttr;
 
 /// Compiles a dot expression from its words in postfix order:
 ///
@@ -24,7 +23,7 @@ pub(crate) fn compile_dot_expression(text: &str) -> Result<Compiled> {
     for word in text.split_whitespace() {
         let mut value = || {
             let (head, dtype) = word.rsplit_once(':')?;
-            let dtype = DType::parse(dtype)?;
+            let dtype = DType::from_name(dtype)?;
             Some(match head.split_once(',') {
                 None if head == "array" => builder.input(dtype),
                 None if head == "scalar" => {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::fused::{Compiled, Scalars};
 use crate::base::{DType, Result};
-use crate::kernels::expr::{Builder, Expr, Scalar};
+use crate::kernels::expr::{Builder, Expr, Func, Scalar};
 use crate::ndarray::NDArray;
 use crate::operator::Context;
 
@@ -41,7 +41,6 @@ impl Formula {
     }
 
     /// Queues the formula and returns its result.
-    #[cfg(test)]
     pub(crate) fn apply(
         &self,
         cx: &Context,
@@ -94,4 +93,14 @@ impl Formula {
         variants.push((types, compiled));
         Ok(compiled)
     }
+}
+
+/// Rounds with `func`. Integers stay as they are, even those that no float holds.
+pub(crate) fn whole(x: Expr, func: Func) -> Expr {
+    if x.dtype().is_float() { x.map(func) } else { x }
+}
+
+/// The sign of `x`, which is zero for NaN.
+pub(crate) fn sign(x: Expr) -> Expr {
+    x.map(Func::Sign).only_if(x.abs().gt(0.0) | x.lt(0.0))
 }

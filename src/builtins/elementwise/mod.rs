@@ -6,24 +6,20 @@
 mod base;
 mod formula;
 mod fused;
-mod mxnet;
 #[cfg(test)]
 mod tests;
 mod typed;
 
 use crate::base::Result;
 use crate::ndarray::NDArray;
-use crate::operator::{Context, Op};
-pub(crate) use formula::Formula;
-pub(super) use mxnet::ENTRIES;
-#[cfg(test)]
-pub(super) use mxnet::samples;
-pub(crate) use typed::{Elementwise, Kind};
+use crate::operator::Context;
+pub(crate) use formula::{Formula, sign, whole};
+pub(crate) use typed::{Elementwise, Excess, Kind, Number, Rule};
 #[cfg(feature = "julia")]
 pub(crate) use {base::compile_dot_expression, fused::Compiled};
 
 /// Queues `target = a + b`, for arrays of one type and shape. `target` may be `a`.
 pub(crate) fn add_into(cx: &Context, target: &NDArray, a: &NDArray, b: &NDArray) -> Result<()> {
-    static ADD: Formula = Formula::new("elemwise_add", |x, _| x[0] + x[1]);
+    static ADD: Formula = Formula::new("add", |x, _| x[0] + x[1]);
     ADD.apply_into(cx, target, &[a.clone(), b.clone()], &[])
 }

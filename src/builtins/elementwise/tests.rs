@@ -6,10 +6,9 @@ use rand_xoshiro::Xoshiro256PlusPlus as Rng;
 use super::Formula;
 use super::fused::Compiled;
 use crate::base::{DType, Element, Error, Result, Shape};
-use crate::builtins::operator;
 use crate::kernels::expr::{Builder, Expr, Func};
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Context, Slot};
+use crate::operator::{Context, Slot};
 
 fn compile(types: &[DType], build: impl for<'a> Fn(&[Expr<'a>]) -> Expr<'a>) -> &'static Compiled {
     let builder = Builder::default();
@@ -207,32 +206,4 @@ fn a_mixed_gradient_has_its_inputs_type_and_shape() {
     let grads: Vec<NDArray> = pullback.back(&cx, None).unwrap().into_iter().flatten().collect();
     assert_eq!(cx.to_vec::<f32>(&grads[0]).unwrap(), [4.0, 6.0]);
     assert_eq!(cx.to_vec::<f64>(&grads[1]).unwrap(), [1.0, 2.0, 1.0, 2.0]);
-}
-
-#[test]
-fn every_operator_runs_on_every_type() {
-    let cx = Context::default();
-    for sample in super::samples() {
-        let op = operator(sample.name, &sample.attrs).unwrap();
-        for dtype in DType::ALL {
-            let x = cx.convert(&vector(&[true, false]), dtype).unwrap();
-            let y = cx.call_one(&op, &vec![x; op.signature().arguments.len()]);
-            y.and_then(|y| cx.wait(&y)).unwrap_or_else(|error| panic!("{dtype}: {error}"));
-        }
-    }
-}
-
-#[test]
-fn inputs_that_do_not_fit_are_refused_at_the_call() {
-    let (two, three) = (vector(&[1.0f32; 2]), vector(&[1.0f32; 3]));
-    for (name, inputs, message) in [
-        ("elemwise_add", vec![two.clone(), vector(&[1.0f32])], "rhs has shape"),
-        ("broadcast_add", vec![two.clone(), three.clone()], "do not broadcast"),
-        ("broadcast_mul", vec![two.clone(), vector(&[1.0f64])], "convert it to Float32"),
-        ("where", vec![three, two.clone(), two], "condition has shape"),
-    ] {
-        let op = operator(name, &Attrs::new()).unwrap();
-        let error = Context::default().call(&op, &inputs).unwrap_err().to_string();
-        assert!(error.starts_with(name) && error.contains(message), "{error}");
-    }
 }

@@ -1,4 +1,4 @@
-//! A formula as a registered operator, with MXNet's rules for shapes and element types.
+//! A formula as an operator, with rules for shapes and element types.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::base::{DType, Device, Error, Result, Shape, Spec, Tensor};
 use crate::kernels::expr::Scalar;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    Forward, FromAttr, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, expect, known,
+    Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, expect, known,
 };
 
 /// How an operator's inputs must fit together.
@@ -25,7 +25,7 @@ pub(crate) enum Rule {
     Condition,
 }
 
-/// A scalar attribute, which keeps every digit of a whole number.
+/// A scalar that keeps every digit of a whole number.
 #[derive(Clone, Copy)]
 pub(crate) struct Number {
     pub(crate) value: f64,
@@ -35,14 +35,6 @@ pub(crate) struct Number {
 impl From<f64> for Number {
     fn from(value: f64) -> Number {
         Number { value, truncated: value as i64 }
-    }
-}
-
-impl FromAttr for Number {
-    const EXPECTED: &'static str = f64::EXPECTED;
-    fn parse(text: &str) -> Option<Number> {
-        let value = f64::parse(text)?;
-        Some(Number { value, truncated: i64::parse(text).unwrap_or(value as i64) })
     }
 }
 
@@ -84,7 +76,7 @@ pub(crate) struct Elementwise {
 
 impl Elementwise {
     /// An operator of one input, `data`, with no scalars.
-    pub(super) fn unary(name: &'static str, formula: &'static Formula) -> Elementwise {
+    pub(crate) fn unary(name: &'static str, formula: &'static Formula) -> Elementwise {
         Elementwise {
             name,
             formula,
@@ -99,7 +91,7 @@ impl Elementwise {
         }
     }
 
-    pub(super) fn into_op(self) -> Result<Op> {
+    pub(crate) fn into_op(self) -> Result<Op> {
         Ok(Arc::new(self))
     }
 

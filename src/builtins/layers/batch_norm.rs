@@ -1,6 +1,4 @@
-//! `BatchNorm`.
-
-use std::sync::Arc;
+//! Batch normalisation.
 
 use smallvec::smallvec;
 
@@ -10,12 +8,7 @@ use crate::builtins::axes::resolve;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
-use crate::operator::{
-    AttrReader, Backward, Forward, Names, Op, Operator, Signature, Slot, Specs, Traits, expect,
-};
-
-/// The older operator, whose third output is the variance itself.
-pub(super) const V1: &str = "BatchNorm_v1";
+use crate::operator::{Backward, Forward, Names, Operator, Signature, Slot, Specs, Traits, expect};
 
 #[derive(Clone)]
 pub(crate) struct BatchNorm {
@@ -24,22 +17,17 @@ pub(crate) struct BatchNorm {
     pub(crate) momentum: f64,
     pub(crate) fix_gamma: bool,
     pub(crate) use_global_stats: bool,
-    /// Whether it also returns the mean and the reciprocal of the deviation, as constants.
-    pub(crate) returns_statistics: bool,
+    /// With this, it also returns the mean and the spread, as constants.
+    pub(crate) statistics: Option<Spread>,
     pub(crate) axis: isize,
 }
 
-pub(super) fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    attrs.ignore(&["cudnn_off", "min_calib_range", "max_calib_range"]);
-    Ok(Arc::new(BatchNorm {
-        name,
-        eps: attrs.or("eps", 1e-3)?,
-        momentum: attrs.or("momentum", 0.9)?,
-        fix_gamma: attrs.or("fix_gamma", true)?,
-        use_global_stats: attrs.or("use_global_stats", false)?,
-        returns_statistics: attrs.or("output_mean_var", false)?,
-        axis: attrs.or("axis", 1)?,
-    }))
+/// How the spread of a channel is reported.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Spread {
+    Variance,
+    /// The reciprocal of the standard deviation.
+    Precision,
 }
 
 /// How one channel was normalised.
@@ -71,7 +59,7 @@ impl BatchNorm {
 
     /// Whether its one output is normalised along a convolution's channels.
     pub(crate) fn is_by_channel(&self) -> bool {
-        self.axis == 1 && !self.returns_statistics
+        self.axis == 1 && self.statistics.is_none()
     }
 
     /// The factor and the offset that add `bias` to a channel and then normalise it.
@@ -119,8 +107,13 @@ impl BatchNorm {
             y.iter_mut().zip(&x[range]).for_each(|(y, &x)| *y = (x - mean) * factor + beta);
         });
         put::<T>(run.outputs.get_mut(1), means.into_iter());
-        let spread =
-            |c: usize| if self.name == V1 { variances[c] } else { channels[c].precision.to_f64() };
+        let spread = |c: usize| {
+            if self.statistics == Some(Spread::Variance) {
+                variances[c]
+            } else {
+                channels[c].precision.to_f64()
+            }
+        };
         put::<T>(run.outputs.get_mut(2), (0..lanes.len).map(spread));
         if let Some(saved) = run.saved {
             saved.set(channels);
@@ -167,7 +160,7 @@ impl Operator for BatchNorm {
     fn signature(&self) -> Signature<'_> {
         Signature::new(&["data", "gamma", "beta"])
             .auxiliary(Names::Fixed(&["moving_mean", "moving_var"]))
-            .outputs(Names::Fixed(if self.returns_statistics {
+            .outputs(Names::Fixed(if self.statistics.is_some() {
                 &["output", "mean", "var"]
             } else {
                 &["output"]
@@ -181,7 +174,7 @@ impl Operator for BatchNorm {
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
         let data = float_data(inputs, 1)?;
         let channels = data.shape[resolve(self.axis, &data.shape)?];
-        // As in MXNet, `Float16` data goes with `Float32` parameters, though its own type will do.
+        // `Float16` data goes with `Float32` parameters, though its own type will do.
         let wide = Spec::new(data.dtype.promote(DType::F32), [channels]);
         for (input, name) in inputs.iter_mut().zip(self.signature().inputs()).skip(1) {
             let is_like_data = input.as_ref().is_some_and(|input| input.dtype == data.dtype);
@@ -191,7 +184,7 @@ impl Operator for BatchNorm {
                 Spec::new(if is_like_data { data.dtype } else { wide.dtype }, [channels]),
             )?;
         }
-        Ok(if self.returns_statistics {
+        Ok(if self.statistics.is_some() {
             smallvec![data, wide.clone(), wide]
         } else {
             smallvec![data]

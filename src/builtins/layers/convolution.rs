@@ -1,11 +1,9 @@
-//! `Convolution`, and `Deconvolution`, which is its transpose.
-
-use std::sync::Arc;
+//! Convolution, and its transpose.
 
 use smallvec::smallvec;
 
 use super::float_data;
-use super::window::{Window, sizes};
+use super::window::Window;
 use crate::base::{Error, Result, Shape, Spec, with_float};
 use crate::builtins::add_into;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
@@ -14,8 +12,7 @@ use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    AttrReader, Backward, Forward, Gradient, Op, Operator, Signature, Slot, Specs, To, Traits,
-    expect, only,
+    Backward, Forward, Gradient, Operator, Signature, Slot, Specs, To, Traits, expect, only,
 };
 
 #[derive(Clone)]
@@ -37,52 +34,7 @@ pub(crate) enum Transposed {
     Target([usize; 2]),
 }
 
-pub(super) fn convolution(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    Ok(Arc::new(Convolution::read(name, attrs, false)?))
-}
-
-pub(super) fn deconvolution(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    let op = Convolution::read(name, attrs, true)?;
-    let Window { rank, axes } = op.window;
-    let (extra, target) = (sizes(attrs, "adj", rank, 0)?, sizes(attrs, "target_shape", rank, 0)?);
-    let transposed = if target != [0; 2] {
-        Transposed::Target(if rank == 1 { [1, target[1]] } else { target })
-    } else if extra.iter().zip(axes).all(|(extra, axis)| *extra < axis.stride) {
-        Transposed::Adjusted(extra)
-    } else {
-        let extra = op.window.shape(&[], extra);
-        return Err(Error::argument(format!("adj is {extra}, but must be less than the stride")));
-    };
-    Ok(Arc::new(Convolution { transposed: Some(transposed), ..op }))
-}
-
 impl Convolution {
-    fn read(name: &'static str, attrs: &AttrReader, no_bias: bool) -> Result<Convolution> {
-        attrs.ignore(&["workspace", "cudnn_tune", "cudnn_off"]);
-        let (filters, groups): (usize, usize) =
-            (attrs.required("num_filter")?, attrs.or("num_group", 1)?);
-        if filters == 0 || !filters.is_multiple_of(groups) {
-            return Err(Error::argument(format!(
-                "{filters} filters cannot be shared among {groups} groups"
-            )));
-        }
-        let (window, has_bias) = (Window::read(attrs, true)?, !attrs.or("no_bias", no_bias)?);
-        Ok(Convolution { name, window, filters, groups, has_bias, transposed: None })
-    }
-
-    /// The deconvolution that enlarges each of `channels` by a filter of its own.
-    pub(super) fn enlarging(name: &'static str, window: Window, channels: usize) -> Convolution {
-        let transposed = Some(Transposed::Adjusted([0; 2]));
-        Convolution {
-            name,
-            window,
-            filters: channels,
-            groups: channels,
-            has_bias: false,
-            transposed,
-        }
-    }
-
     pub(crate) fn is_transposed(&self) -> bool {
         self.transposed.is_some()
     }
@@ -116,7 +68,7 @@ impl Convolution {
             };
             if axis.input == 0 {
                 return Err(Error::shape(format!(
-                    "data of shape {data} is too small for its pad or target_shape"
+                    "data of shape {data} is too small for its padding or the size asked for"
                 )));
             }
         }

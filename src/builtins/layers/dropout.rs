@@ -1,18 +1,16 @@
-//! `Dropout`.
-
-use std::sync::Arc;
+//! Setting a random share of the elements to zero.
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use smallvec::smallvec;
 
 use super::float_data;
-use crate::base::{Error, Result, Spec, Tensor, TensorMut, with_float};
+use crate::base::{Result, Spec, Tensor, TensorMut, with_float};
 use crate::builtins::axes::{collapse, mark};
 use crate::kernels::copy;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cuda::{Queue, random};
-use crate::operator::{AttrReader, Backward, Forward, Op, Operator, Slot, Specs, Traits};
+use crate::operator::{Backward, Forward, Operator, Slot, Specs, Traits};
 use crate::pool::parallel_chunks;
 use crate::storage::Scratch;
 
@@ -26,22 +24,14 @@ pub(super) fn with_draws<T: Real>(seed: u64, to: &mut [T], f: impl Fn(usize, f64
     });
 }
 
-struct Dropout {
-    p: f64,
+pub(crate) struct Dropout {
+    pub(crate) name: &'static str,
+    /// The share that is dropped, from 0 to 1.
+    pub(crate) p: f64,
     /// Whether it drops outside training too.
-    always: bool,
+    pub(crate) always: bool,
     /// The axes along which elements are kept or dropped together.
-    axes: Vec<isize>,
-}
-
-pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
-    attrs.ignore(&["cudnn_off"]);
-    let p = attrs.or("p", 0.5)?;
-    if !(0.0..=1.0).contains(&p) {
-        return Err(Error::argument(format!("p is {p}, but must lie between 0 and 1")));
-    }
-    let always = attrs.choice("mode", Some(false), &[("training", false), ("always", true)])?;
-    Ok(Arc::new(Dropout { p, always, axes: attrs.or("axes", Vec::new())? }))
+    pub(crate) axes: Vec<isize>,
 }
 
 impl Dropout {
@@ -90,7 +80,7 @@ impl Dropout {
 
 impl Operator for Dropout {
     fn name(&self) -> &str {
-        "Dropout"
+        self.name
     }
 
     fn traits(&self) -> Traits {

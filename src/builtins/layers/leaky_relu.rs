@@ -1,7 +1,6 @@
-//! `LeakyReLU`: the activations that do not vanish below zero.
+//! The activations that do not vanish below zero.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-use std::sync::Arc;
 
 use smallvec::smallvec;
 
@@ -12,13 +11,17 @@ use crate::base::{Error, Result, Shape, Spec, Tensor, with_float};
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
-use crate::operator::{
-    AttrReader, Backward, Forward, Op, Operator, Signature, Slot, Specs, Traits, expect,
-};
+use crate::operator::{Backward, Forward, Operator, Signature, Slot, Specs, Traits, expect};
 use crate::pool::parallel_chunks;
 
+pub(crate) struct Leaky {
+    pub(crate) name: &'static str,
+    pub(crate) negative: Negative,
+}
+
+/// What becomes of a negative number.
 #[derive(Clone, Copy, PartialEq)]
-enum LeakyReLU {
+pub(crate) enum Negative {
     Leaky {
         slope: f64,
     },
@@ -34,29 +37,6 @@ enum LeakyReLU {
         alpha: f64,
     },
     Gaussian,
-}
-
-pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
-    let (slope, low, high) = (
-        attrs.or("slope", 0.25)?,
-        attrs.or("lower_bound", 0.125)?,
-        attrs.or("upper_bound", 0.334)?,
-    );
-    let kinds = [
-        ("leaky", LeakyReLU::Leaky { slope }),
-        ("prelu", LeakyReLU::Parametric),
-        ("rrelu", LeakyReLU::Random { low, high }),
-        ("elu", LeakyReLU::Exponential { scale: 1.0, alpha: slope }),
-        (
-            "selu",
-            LeakyReLU::Exponential {
-                scale: 1.050_700_987_355_480_5,
-                alpha: 1.673_263_242_354_377_2,
-            },
-        ),
-        ("gelu", LeakyReLU::Gaussian),
-    ];
-    Ok(Arc::new(attrs.choice("act_type", Some(kinds[0].1), &kinds)?))
 }
 
 /// `data` with the axes that `gamma` spans as its channels. A vector spans the channel axis.
@@ -95,7 +75,7 @@ fn map<T: Real>(a: &[T], b: &[T], to: &mut [T], f: impl Fn(T, T) -> T + Sync) {
     });
 }
 
-impl LeakyReLU {
+impl Leaky {
     /// Fills `to` with the activation of `data`, or with its gradient if there is a `dy`.
     fn apply<T: Real>(
         &self,
@@ -107,13 +87,13 @@ impl LeakyReLU {
         // The piecewise linear kinds treat a gradient just as they do the data.
         let (x, values) = (data.slice::<T>(), dy.unwrap_or(data).slice::<T>());
         let mut linear = |slope: T| map(x, values, to, |x, value| leak(x, value, slope));
-        match *self {
-            LeakyReLU::Leaky { slope } => linear(T::from_f64(slope)),
-            LeakyReLU::Random { low, high } if !is_train => linear(T::from_f64((low + high) / 2.0)),
-            LeakyReLU::Random { low, high } => with_draws(seed, to, |i, draw| {
+        match self.negative {
+            Negative::Leaky { slope } => linear(T::from_f64(slope)),
+            Negative::Random { low, high } if !is_train => linear(T::from_f64((low + high) / 2.0)),
+            Negative::Random { low, high } => with_draws(seed, to, |i, draw| {
                 leak(x[i], values[i], T::from_f64(low + (high - low) * draw))
             }),
-            LeakyReLU::Parametric => {
+            Negative::Parametric => {
                 let gamma = gamma.expect("it keeps its inputs");
                 let slopes = gamma.slice::<T>();
                 map_channels(channels(data.shape(), gamma.shape())?, to, |c, range, to| {
@@ -123,7 +103,7 @@ impl LeakyReLU {
                         .for_each(|(to, (&x, &value))| *to = leak(x, value, slopes[c]));
                 });
             }
-            LeakyReLU::Exponential { scale, alpha } => {
+            Negative::Exponential { scale, alpha } => {
                 let (scale, alpha) = (T::from_f64(scale), T::from_f64(alpha));
                 map(x, values, to, |x, value| match (x > T::zero(), dy) {
                     (true, _) => scale * value,
@@ -131,7 +111,7 @@ impl LeakyReLU {
                     (false, Some(_)) => scale * alpha * x.exp() * value,
                 });
             }
-            LeakyReLU::Gaussian => map(x, values, to, |x, value| {
+            Negative::Gaussian => map(x, values, to, |x, value| {
                 let z = x.to_f64() * FRAC_1_SQRT_2;
                 let bend = if dy.is_some() { z * FRAC_2_SQRT_PI * (-z * z).exp() } else { 0.0 };
                 value * T::from_f64(0.5 * (libm::erfc(-z) + bend))
@@ -155,17 +135,21 @@ impl LeakyReLU {
     }
 }
 
-impl Operator for LeakyReLU {
+impl Operator for Leaky {
     fn name(&self) -> &str {
-        "LeakyReLU"
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {
-        Signature::new(if *self == LeakyReLU::Parametric { &["data", "gamma"] } else { &["data"] })
+        Signature::new(if self.negative == Negative::Parametric {
+            &["data", "gamma"]
+        } else {
+            &["data"]
+        })
     }
 
     fn traits(&self) -> Traits {
-        Traits { random: matches!(self, LeakyReLU::Random { .. }), ..Traits::FLOAT }
+        Traits { random: matches!(self.negative, Negative::Random { .. }), ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {

@@ -1,30 +1,22 @@
-//! Normalisation without state: `LayerNorm`, `L2Normalization` and `LRN`.
-
-use std::sync::Arc;
+//! Normalisation without state: of each layer, or by the squares of neighbours.
 
 use smallvec::smallvec;
 
 use super::batch_norm::put;
 use super::float_data;
-use crate::base::{Error, Result, Shape, Spec, with_float};
+use crate::base::{Result, Shape, Spec, with_float};
 use crate::builtins::axes::resolve;
 use crate::kernels::cpu::channels::{Lane, map_lanes};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
-use crate::operator::{
-    AttrReader, Backward, Forward, Names, Op, Operator, Signature, Slot, Specs, Traits, expect,
-};
+use crate::operator::{Backward, Forward, Names, Operator, Signature, Slot, Specs, Traits, expect};
 
-struct LayerNorm {
-    axis: isize,
-    eps: f64,
+pub(crate) struct LayerNorm {
+    pub(crate) name: &'static str,
+    pub(crate) axis: isize,
+    pub(crate) eps: f64,
     /// Whether it also returns the mean and the deviation, as constants.
-    returns_statistics: bool,
-}
-
-pub(super) fn layer(_: &'static str, attrs: &AttrReader) -> Result<Op> {
-    let (axis, eps) = (attrs.or("axis", -1)?, attrs.or("eps", 1e-5)?);
-    Ok(Arc::new(LayerNorm { axis, eps, returns_statistics: attrs.or("output_mean_var", false)? }))
+    pub(crate) returns_statistics: bool,
 }
 
 /// Every lane of an array, with its elements counted from the array's first.
@@ -101,7 +93,7 @@ impl LayerNorm {
 
 impl Operator for LayerNorm {
     fn name(&self) -> &str {
-        "LayerNorm"
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {
@@ -141,36 +133,15 @@ impl Operator for LayerNorm {
 }
 
 /// `y = x * (offset + weight * s) ^ -power`, where `s` sums the squares of `x`'s neighbours.
-struct Divisive {
-    name: &'static str,
+pub(crate) struct Divisive {
+    pub(crate) name: &'static str,
     /// The first axis of a lane, and whether all the later ones belong to it too.
-    axes: (usize, bool),
+    pub(crate) axes: (usize, bool),
     /// How far along its lane an element's neighbours reach, if not all the way.
-    radius: Option<usize>,
-    offset: f64,
-    weight: f64,
-    power: f64,
-}
-
-pub(super) fn l2(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    let modes = [("instance", (1, true)), ("channel", (1, false)), ("spatial", (2, true))];
-    let (axes, offset) = (attrs.choice("mode", Some((1, true)), &modes)?, attrs.or("eps", 1e-10)?);
-    Ok(Arc::new(Divisive { name, axes, radius: None, offset, weight: 1.0, power: 0.5 }))
-}
-
-pub(super) fn local_response(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    let size: usize = attrs.required("nsize")?;
-    if size.is_multiple_of(2) {
-        return Err(Error::argument(format!("nsize is {size}, but must be odd")));
-    }
-    Ok(Arc::new(Divisive {
-        name,
-        axes: (1, false),
-        radius: Some(size / 2),
-        offset: attrs.or("knorm", 2.0)?,
-        weight: attrs.or("alpha", 1e-4)? / size as f64,
-        power: attrs.or("beta", 0.75)?,
-    }))
+    pub(crate) radius: Option<usize>,
+    pub(crate) offset: f64,
+    pub(crate) weight: f64,
+    pub(crate) power: f64,
 }
 
 impl Divisive {

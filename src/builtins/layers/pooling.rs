@@ -1,57 +1,29 @@
-//! `Pooling` and `Pooling_v1`.
-
-use std::sync::Arc;
+//! The maximum, mean or sum of each window.
 
 use smallvec::smallvec;
 
 use super::float_data;
-use super::window::{Window, check_layout};
+use super::window::Window;
 use crate::base::{Error, Result, Shape, Spec, with_float};
-use crate::kernels::cpu::pooling::{self, Divisor, Pool, Winners};
+use crate::kernels::cpu::pooling::{self, Pool, Winners};
 use crate::kernels::cpu::window::Axis;
-use crate::operator::{AttrReader, Backward, Forward, Op, Operator, Slot, Specs, Traits};
-
-/// The older operator. Its padding is zeros, even to a maximum, whose gradient goes to every element
-/// that equals it. Its mean divides by the whole kernel, even where that overhangs the padding.
-pub(super) const V1: &str = "Pooling_v1";
+use crate::operator::{Backward, Forward, Operator, Slot, Specs, Traits};
 
 pub(crate) struct Pooling {
     pub(crate) name: &'static str,
     pub(crate) pool: Pool,
     /// `None` pools each plane whole.
     pub(crate) window: Option<Window>,
-    /// MXNet's `full` convention.
+    /// Whether a last window may hang over the end of the padding.
     pub(crate) round_up: bool,
-}
-
-pub(super) fn build(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    attrs.ignore(&["cudnn_off", "p_value", "kernel", "stride", "pad"]);
-    let divisor = match attrs.or("count_include_pad", None)? {
-        Some(false) => Divisor::Inputs,
-        _ if name == V1 => Divisor::Kernel,
-        _ => Divisor::Padded,
-    };
-    let pools = [("max", Pool::Max), ("avg", Pool::Mean(divisor)), ("sum", Pool::Sum)];
-    Ok(Arc::new(Pooling {
-        name,
-        pool: attrs.choice("pool_type", Some(Pool::Max), &pools)?,
-        round_up: attrs.choice(
-            "pooling_convention",
-            Some(false),
-            &[("valid", false), ("full", true)],
-        )?,
-        window: if attrs.or("global_pool", false)? {
-            check_layout(attrs)?;
-            None
-        } else {
-            Some(Window::read(attrs, false)?)
-        },
-    }))
+    /// Whether a maximum counts the padding as zeros. Its gradient then goes to every element that
+    /// equals it.
+    pub(crate) pads_with_zeros: bool,
 }
 
 impl Pooling {
-    fn is_old_maximum(&self) -> bool {
-        self.name == V1 && self.pool == Pool::Max
+    fn is_maximum_with_zeros(&self) -> bool {
+        self.pads_with_zeros && self.pool == Pool::Max
     }
 
     fn over(&self, data: &Shape) -> Result<pooling::Pooling> {
@@ -92,7 +64,7 @@ impl Operator for Pooling {
         let (x, pooling) = (run.inputs[0], self.over(run.inputs[0].shape())?);
         with_float!(x.dtype(), T => {
             let (x, y) = (x.slice::<T>(), run.outputs[0].slice_mut());
-            if self.is_old_maximum() {
+            if self.is_maximum_with_zeros() {
                 return pooling.max_with_zeros(x, y);
             }
             let winners = pooling.forward(x, y, run.saved.is_some())?;
@@ -104,12 +76,12 @@ impl Operator for Pooling {
     }
 
     fn keeps(&self, _: Slot, _: &[bool]) -> bool {
-        self.is_old_maximum()
+        self.is_maximum_with_zeros()
     }
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
         let dy = run.out_grad(0);
-        let kept = self.is_old_maximum().then(|| (run.input(0), run.output(0)));
+        let kept = self.is_maximum_with_zeros().then(|| (run.input(0), run.output(0)));
         let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
         let pooling = self.over(dx.shape())?;
         with_float!(dy.dtype(), T => {

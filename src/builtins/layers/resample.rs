@@ -1,19 +1,12 @@
-//! `Pad` and `UpSampling`: each output is a copy of the input that its position maps to.
-
-use std::sync::Arc;
+//! Padding and enlarging: each output is a copy of the input that its position maps to.
 
 use smallvec::smallvec;
 
-use super::convolution::Convolution;
 use super::float_data;
-use super::window::Window;
 use crate::base::{Error, Result, Shape, Spec, TensorMut, with_float};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::simd::Real;
-use crate::kernels::cpu::window::Axis;
-use crate::operator::{
-    AttrReader, Backward, Forward, Names, Op, Operator, Signature, Slot, Specs, Traits, known,
-};
+use crate::operator::{Backward, Forward, Names, Operator, Signature, Slot, Specs, Traits, known};
 
 /// For each axis of an output, the input position that each of its positions copies, if any.
 struct Sources(Vec<Vec<Option<usize>>>);
@@ -55,24 +48,18 @@ impl Sources {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Border {
+pub(crate) enum Border {
     Constant,
     Edge,
     Reflect,
 }
 
-struct Pad {
-    border: Border,
-    value: f64,
+pub(crate) struct Pad {
+    pub(crate) name: &'static str,
+    pub(crate) border: Border,
+    pub(crate) value: f64,
     /// How much goes before and after each axis.
-    widths: Vec<usize>,
-}
-
-pub(super) fn pad(_: &'static str, attrs: &AttrReader) -> Result<Op> {
-    let modes =
-        [("constant", Border::Constant), ("edge", Border::Edge), ("reflect", Border::Reflect)];
-    let (border, value) = (attrs.choice("mode", None, &modes)?, attrs.or("constant_value", 0.0)?);
-    Ok(Arc::new(Pad { border, value, widths: attrs.required("pad_width")? }))
+    pub(crate) widths: Vec<usize>,
 }
 
 impl Pad {
@@ -93,7 +80,7 @@ impl Pad {
 
 impl Operator for Pad {
     fn name(&self) -> &str {
-        "Pad"
+        self.name
     }
 
     fn traits(&self) -> Traits {
@@ -104,7 +91,7 @@ impl Operator for Pad {
         let Spec { dtype, shape, .. } = float_data(inputs, 1)?;
         if self.widths.len() != 2 * shape.rank() {
             return Err(Error::shape(format!(
-                "pad_width has {} entries, but needs two for each dimension of data of shape {shape}",
+                "the padding has {} widths, but needs two for each dimension of data of shape {shape}",
                 self.widths.len()
             )));
         }
@@ -147,33 +134,12 @@ impl Operator for Pad {
 }
 
 /// Enlarges its first input by `scale`, and the others to the same size.
-struct Nearest {
-    scale: usize,
-    inputs: usize,
+pub(crate) struct Nearest {
+    pub(crate) name: &'static str,
+    pub(crate) scale: usize,
+    pub(crate) inputs: usize,
     /// Whether the results are added, rather than joined along the channels.
-    sums: bool,
-}
-
-pub(super) fn upsampling(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    const MOST: usize = 1 << 16;
-    attrs.ignore(&["workspace"]);
-    let (scale, inputs): (usize, usize) = (attrs.required("scale")?, attrs.or("num_args", 1)?);
-    if ![scale, inputs].iter().all(|n| (1..=MOST).contains(n)) {
-        return Err(Error::argument(format!(
-            "scale is {scale} and num_args is {inputs}, but both must lie between 1 and {MOST}"
-        )));
-    }
-    let sums =
-        attrs.choice("multi_input_mode", Some(false), &[("concat", false), ("sum", true)])?;
-    let channels = attrs.or("num_filter", 0)?;
-    if attrs.choice("sample_type", None, &[("nearest", true), ("bilinear", false)])? {
-        return Ok(Arc::new(Nearest { scale, inputs, sums }));
-    }
-    if channels == 0 {
-        return Err(Error::argument("bilinear sampling needs num_filter, the number of channels"));
-    }
-    let axis = Axis { kernel: 2 * scale - scale % 2, stride: scale, pad: scale / 2, ..Axis::UNIT };
-    Ok(Arc::new(Convolution::enlarging(name, Window { rank: 2, axes: [axis; 2] }, channels)))
+    pub(crate) sums: bool,
 }
 
 impl Nearest {
@@ -188,7 +154,7 @@ impl Nearest {
 
 impl Operator for Nearest {
     fn name(&self) -> &str {
-        "UpSampling"
+        self.name
     }
 
     fn signature(&self) -> Signature<'_> {

@@ -14,8 +14,9 @@ use super::library::listed;
 use super::marshal::Pairs;
 use crate::base::{Error, Result};
 use crate::graph::{Graph, Inference};
+use crate::mxnet::AttrReader;
 use crate::ndarray::NDArray;
-use crate::operator::{AttrReader, Attrs, Context};
+use crate::operator::{Attrs, Context};
 pub(crate) use parameters::Parameters;
 
 impl Library {

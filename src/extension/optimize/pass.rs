@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use super::parameters::{Parameters, allocate, call_with_parameters};
 use crate::base::{Error, Result};
-use crate::builtins::REGISTRY;
 use crate::extension::abi::Token;
 use crate::extension::marshal::{Pairs, c_string, read_text, to_json};
 use crate::extension::operator::LibraryOp;
 use crate::extension::{Library, resolve};
 use crate::formats::symbol::{Description, Document};
 use crate::graph::{Graph, Operation, is_annotation};
+use crate::mxnet::REGISTRY;
 use crate::operator::{Attrs, Op};
 
 /// Marks a node whose operator its name would not find again, such as one written in Julia or one

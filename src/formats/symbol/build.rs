@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{CUSTOM, CUSTOM_TYPE, Description, Document, old_annotation};
 use crate::base::{Error, Result};
-use crate::builtins::REGISTRY;
 use crate::graph::{Edge, Graph, Node, Operation, Origin, Output, is_annotation};
+use crate::mxnet::REGISTRY;
 use crate::operator::{Attrs, Op};
 
 /// Finds the operator of a node, given the node's built subgraphs. `None` leaves it to the built-in

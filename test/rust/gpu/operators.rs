@@ -7,7 +7,7 @@ use rand_xoshiro::Xoshiro256PlusPlus as Rng;
 
 use super::{GPU, array, difference, parse, read, run, stand_ins};
 use crate::base::{DType, Device, Result, Shape};
-use crate::builtins::tests::gradients::{Sample, samples};
+use crate::mxnet::tests::{Case, cases};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op, Seeds, take_warnings};
 
@@ -55,8 +55,8 @@ pub(super) fn every_sample_matches_the_cpu() -> Result<()> {
     use DType::{F16, F32, F64, I32};
     // The other types differ only in the typedefs, and the functions have a test of their own.
     let dtypes: &[DType] = if stand_ins().is_some() { &[F32] } else { &[F32, F64, F16, I32] };
-    let all: Vec<Sample> = samples().collect();
-    let check = |sample: &Sample, dtype| {
+    let all: Vec<Case> = cases().collect();
+    let check = |sample: &Case, dtype| {
         let op = crate::operator(sample.name, &sample.attrs).unwrap();
         let fault = compare(&op, &sample.draw(&mut Rng::seed_from_u64(1)), dtype)?;
         Some(format!("{} {:?} {dtype}: {fault}", sample.name, sample.attrs))
@@ -64,7 +64,7 @@ pub(super) fn every_sample_matches_the_cpu() -> Result<()> {
     // Nearly all the time goes to compiling, which each thread does for itself.
     let share = all.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from));
     let faults: Vec<String> = std::thread::scope(|scope| {
-        let work = |part: &[Sample]| -> Vec<String> {
+        let work = |part: &[Case]| -> Vec<String> {
             part.iter()
                 .flat_map(|sample| dtypes.iter().filter_map(|&dtype| check(sample, dtype)))
                 .collect()
@@ -78,10 +78,14 @@ pub(super) fn every_sample_matches_the_cpu() -> Result<()> {
     let staged: Vec<String> =
         take_warnings().iter().map(|warning| warning.split(' ').next().unwrap().into()).collect();
     eprintln!("{calls} calls agree with the CPU; staged: {}", staged.join(", "));
-    let manual = include_str!("../../../docs/gpu.md");
-    let unlisted: Vec<_> =
-        staged.iter().filter(|name| !manual.contains(&format!("`{name}`"))).collect();
-    assert!(unlisted.is_empty(), "docs/gpu.md must list {unlisted:?} as staged");
+    let manual = include_str!("../../../docs/mxnet-operators.md");
+    let is_listed = |name: &str| {
+        manual
+            .lines()
+            .any(|row| row.starts_with(&format!("| `{name}` |")) && row.ends_with("| staged |"))
+    };
+    let unlisted: Vec<_> = staged.iter().filter(|name| !is_listed(name)).collect();
+    assert!(unlisted.is_empty(), "the manual must list {unlisted:?} as staged");
     Ok(())
 }
 

@@ -1,54 +1,15 @@
 //! Known values and refusals. `test/peers/operators` compares many more cases with MXNet.
 
+use super::{Case, cases, parse_attrs};
 use crate::base::{Result, Shape, Spec};
-use crate::builtins::{Sample, operator};
+use crate::mxnet::operator;
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op};
 
 const IMAGE: &[usize] = &[2, 4, 4, 5];
 
-#[rustfmt::skip]
-pub(in crate::builtins) fn samples() -> Vec<Sample> {
-    let loss = "it is the gradient of a loss that the layer does not return";
-    let norm = |attrs, data| Sample::new("BatchNorm", attrs, &[data, &[3], &[3], &[3], &[3]]).within(4, 0.5, 2.0);
-    let unary = |name, attrs| Sample::new(name, attrs, &[&[2, 3, 2, 3]]);
-    let mut samples = vec![
-        Sample::new("Convolution", "kernel=(2, 3); num_filter=2; num_group=2; pad=(1, 1); stride=(2, 1)", &[&[1, 4, 3, 4], &[2, 2, 2, 3], &[2]]),
-        Sample::new("Convolution", "kernel=(3,); num_filter=2; dilate=(2,); no_bias=True", &[&[2, 2, 7], &[2, 2, 3]]),
-        Sample::new("Deconvolution", "kernel=(2, 3); num_filter=4; num_group=2; stride=(2, 2); pad=(0, 1); adj=(1, 0); no_bias=False", &[&[1, 2, 2, 3], &[2, 2, 2, 3], &[4]]),
-        Sample::new("Deconvolution", "kernel=(3,); num_filter=1; target_shape=(5,)", &[&[2, 2, 4], &[2, 1, 3]]),
-        unary("Pooling", "kernel=(2, 2); pad=(1, 0)"),
-        unary("Pooling", "kernel=(2, 2); stride=(2, 2); pool_type=avg; pooling_convention=full"),
-        unary("Pooling", "global_pool=True; pool_type=sum"),
-        unary("Pooling_v1", "kernel=(2, 2); pad=(1, 0)"),
-        unary("Pooling_v1", "kernel=(2, 2); stride=(2, 2); pool_type=avg; pooling_convention=full"),
-        Sample::new("BatchNorm_v1", "", &[&[4, 3], &[3], &[3], &[3], &[3]]).within(4, 0.5, 2.0),
-        norm("fix_gamma=False", &[2, 3, 4]),
-        norm("axis=-1", &[5, 3]),
-        norm("fix_gamma=False; use_global_stats=True", &[2, 3, 2]),
-        Sample::new("LayerNorm", "axis=1", &[&[2, 3, 2], &[3], &[3]]),
-        unary("LRN", "nsize=3; alpha=0.5"),
-        Sample::new("LeakyReLU", "act_type=prelu", &[&[2, 3, 2], &[3]]),
-        Sample::new("LeakyReLU", "act_type=prelu", &[&[2, 3, 2], &[1]]),
-        Sample::new("LeakyReLU", "act_type=prelu", &[&[2, 3, 2], &[1, 3, 2]]),
-        Sample::new("Embedding", "input_dim=4; output_dim=3", &[&[2, 3], &[4, 3]]).indices(0, 4),
-        Sample::new("UpSampling", "scale=2; sample_type=nearest; num_args=2", &[&[1, 2, 2, 2], &[1, 1, 1, 1]]),
-        Sample::new("UpSampling", "scale=2; sample_type=bilinear; num_filter=2", &[&[1, 2, 2, 2], &[2, 1, 4, 4]]),
-        Sample::new("SoftmaxOutput", "", &[&[2, 3], &[2]]).indices(1, 3).unchecked(loss),
-        Sample::new("LinearRegressionOutput", "", &[&[2, 3], &[2, 3]]).unchecked(loss),
-        Sample::new("LogisticRegressionOutput", "", &[&[2, 1], &[2]]).unchecked(loss),
-        unary("MakeLoss", "").unchecked(loss),
-        unary("make_loss", "").unchecked(loss),
-    ];
-    samples.extend(["", "mode=channel", "mode=spatial"].map(|attrs| unary("L2Normalization", attrs)));
-    samples.extend(["", "act_type=rrelu", "act_type=elu", "act_type=selu", "act_type=gelu"].map(|attrs| unary("LeakyReLU", attrs)));
-    samples.extend(["", "axes=(1, 3)"].map(|attrs| unary("Dropout", attrs)));
-    samples.extend(["mode=constant; pad_width=(0, 0, 1, 0, 1, 1, 0, 2)", "mode=edge; pad_width=(0, 0, 0, 0, 1, 1, 0, 2)", "mode=reflect; pad_width=(0, 0, 0, 0, 1, 1, 0, 2)"].map(|attrs| unary("Pad", attrs)));
-    samples
-}
-
 fn build(name: &'static str, attrs: &str) -> Result<Op> {
-    operator(name, &Sample::new(name, attrs, &[]).attrs)
+    operator(name, &parse_attrs(attrs))
 }
 
 fn array(values: &[f64], shape: &[usize]) -> NDArray {
@@ -216,8 +177,15 @@ fn pad_and_upsampling_copy_the_right_elements() {
 #[test]
 fn an_empty_batch_goes_through_every_layer() {
     let cx = &Context::default();
-    for Sample { name, attrs, .. } in
-        samples().into_iter().filter(|sample| !sample.attrs.contains_key("num_args"))
+    #[rustfmt::skip]
+    let layers = [
+        "BatchNorm", "Convolution", "Deconvolution", "Dropout", "Embedding", "L2Normalization", "LayerNorm",
+        "LeakyReLU", "LinearRegressionOutput", "LogisticRegressionOutput", "LRN", "MakeLoss", "make_loss",
+        "Pad", "Pooling", "SoftmaxOutput", "UpSampling",
+    ];
+    let is_layer = |case: &Case| layers.contains(&case.name.trim_end_matches("_v1"));
+    for Case { name, attrs, .. } in
+        cases().filter(|case| is_layer(case) && !case.attrs.contains_key("num_args"))
     {
         let op = operator(name, &attrs).unwrap();
         let fitted = (2..=4).find_map(|rank| {

@@ -1,12 +1,9 @@
-//! Attributes: strings in MXNet's spellings, and their typed values.
+//! Reading attributes in MXNet's spellings, such as `"(3, 3)"`, `"True"` and `"None"`.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 
 use crate::base::{DType, Error, Result};
-
-/// An operator's attributes by name, spelled as in MXNet: `"(3, 3)"`, `"True"`, `"None"`.
-pub type Attrs = BTreeMap<String, String>;
+use crate::operator::Attrs;
 
 /// A type that an attribute can have.
 pub(crate) trait FromAttr: Sized {
@@ -55,7 +52,7 @@ impl FromAttr for String {
 impl FromAttr for DType {
     const EXPECTED: &'static str = "float16, float32, float64, int8, uint8, int32, int64 or bool";
     fn parse(text: &str) -> Option<DType> {
-        DType::ALL.into_iter().find(|dtype| dtype.to_string().eq_ignore_ascii_case(text))
+        DType::from_name(text)
     }
 }
 

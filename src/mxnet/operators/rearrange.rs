@@ -2,26 +2,40 @@
 
 use std::sync::Arc;
 
-use super::reshape::decode;
-use super::{Plan, Rearrange, unary};
 use crate::base::{Error, Layout, Result, Shape};
-use crate::builtins::axes::{at_least_1d, collapse, mark, position, resolve};
-use crate::operator::{AttrReader, Entry, Op};
+use crate::builtins::axes::{at_least, collapse, mark, position, resolve};
+use crate::builtins::rearrange::{Plan, Rearrange, cut, unary};
+use crate::mxnet::attrs::AttrReader;
+use crate::mxnet::registry::{Entry, Sample};
+use crate::mxnet::reshape::decode;
+use crate::operator::Op;
 
-pub(in crate::builtins) const ENTRIES: &[Entry] = &[
-    Entry { names: &["Reshape", "reshape"], build: reshape },
-    Entry { names: &["Flatten", "flatten"], build: flatten },
-    Entry { names: &["expand_dims"], build: expand_dims },
-    Entry { names: &["squeeze"], build: squeeze },
-    Entry { names: &["transpose"], build: transpose },
-    Entry { names: &["SwapAxis", "swapaxes"], build: swap_axes },
-    Entry { names: &["slice", "crop"], build: slice },
-    Entry { names: &["slice_axis"], build: slice_axis },
-    Entry { names: &["reverse", "flip"], build: reverse },
-    Entry { names: &["broadcast_to"], build: broadcast_to },
-    Entry { names: &["broadcast_axis", "broadcast_axes"], build: broadcast_axis },
-    Entry { names: &["broadcast_like"], build: broadcast_like },
-    Entry { names: &["tile"], build: tile },
+#[rustfmt::skip]
+pub(super) const ENTRIES: &[Entry] = &[
+    Entry { names: &["Reshape", "reshape"], build: reshape, samples: &[Sample::unary("shape=(-3, -1)")] },
+    Entry { names: &["Flatten", "flatten"], build: flatten, samples: &[Sample::unary("")] },
+    Entry { names: &["expand_dims"], build: expand_dims, samples: &[Sample::unary("axis=2")] },
+    Entry { names: &["squeeze"], build: squeeze, samples: &[Sample::unary("")] },
+    Entry { names: &["transpose"], build: transpose, samples: &[
+        Sample::unary(""),
+        Sample::unary("axes=(2, 0, 1, 3)"),
+    ] },
+    Entry { names: &["SwapAxis", "swapaxes"], build: swap_axes, samples: &[Sample::unary("dim1=0; dim2=2")] },
+    Entry { names: &["slice", "crop"], build: slice, samples: &[
+        Sample::unary("begin=(1, 0, None); end=(2, 1, None); step=(1, 1, -2)"),
+    ] },
+    Entry { names: &["slice_axis"], build: slice_axis, samples: &[
+        Sample::unary("axis=2; begin=1; end=None"),
+    ] },
+    Entry { names: &["reverse", "flip"], build: reverse, samples: &[Sample::unary("axis=2")] },
+    Entry { names: &["broadcast_to"], build: broadcast_to, samples: &[Sample::unary("shape=(0, 3, 0, 0)")] },
+    Entry { names: &["broadcast_axis", "broadcast_axes"], build: broadcast_axis, samples: &[
+        Sample::unary("axis=1; size=2"),
+    ] },
+    Entry { names: &["broadcast_like"], build: broadcast_like, samples: &[
+        Sample::new("", &[&[1, 3, 1], &[2, 3, 2]]),
+    ] },
+    Entry { names: &["tile"], build: tile, samples: &[Sample::unary("reps=(2, 1, 2)")] },
 ];
 
 fn reshape(name: &'static str, attrs: &AttrReader) -> Result<Op> {
@@ -69,7 +83,7 @@ fn squeeze(name: &'static str, attrs: &AttrReader) -> Result<Op> {
                 "can drop only the dimensions of {shape} that are 1"
             )));
         }
-        Ok(Plan::Reshape(at_least_1d(collapse(shape, &marks, false))))
+        Ok(Plan::Reshape(at_least(1, collapse(shape, &marks, false))))
     })
 }
 
@@ -90,16 +104,6 @@ fn swap_axes(name: &'static str, attrs: &AttrReader) -> Result<Op> {
         axes.swap(resolve(first, shape)?, resolve(second, shape)?);
         Ok(Plan::Permute(axes))
     })
-}
-
-/// Python's `begin:end:step` along `axis`: negative ends count from the back, and both are clamped.
-fn cut(layout: &Layout, axis: usize, ends: [Option<isize>; 2], step: isize) -> Result<Layout> {
-    let n = layout.shape()[axis] as isize;
-    let (first, past) = if step > 0 { (0, n) } else { (n - 1, -1) };
-    let place = |i: isize| if i < 0 { i + n } else { i }.clamp(first.min(past), first.max(past));
-    let (begin, end) = (ends[0].map_or(first, place), ends[1].map_or(past, place));
-    let span = ((end - begin) * step.signum()).max(0).unsigned_abs();
-    layout.slice(axis, begin.max(0).unsigned_abs(), span.div_ceil(step.unsigned_abs()), step)
 }
 
 fn slice(name: &'static str, attrs: &AttrReader) -> Result<Op> {

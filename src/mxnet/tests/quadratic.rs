@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use crate::base::{Result, with_float};
-use crate::operator::{Backward, Entry, Forward, Operator, Slot, Traits};
+use crate::mxnet::registry::{Entry, Sample};
+use crate::operator::{Backward, Forward, Operator, Slot, Traits};
 
 pub(super) const ENTRIES: &[Entry] = &[Entry {
     names: &["_contrib_quadratic"],
     build: |_, attrs| {
         Ok(Arc::new(Quadratic([attrs.or("a", 0.0)?, attrs.or("b", 0.0)?, attrs.or("c", 0.0)?])))
     },
+    samples: &[Sample::new("a=2; b=-1; c=3", &[&[2, 3]])],
 }];
 
 struct Quadratic([f64; 3]);
@@ -49,9 +51,4 @@ impl Operator for Quadratic {
             Ok(())
         })
     }
-}
-
-#[cfg(test)]
-pub(super) fn samples() -> Vec<super::Sample> {
-    vec![super::Sample::new("_contrib_quadratic", "a=2; b=-1; c=3", &[&[2, 3]])]
 }

@@ -6,11 +6,18 @@ use smallvec::smallvec;
 
 use crate::base::{DType, Result, Spec};
 use crate::builtins::gather::Gather;
+use crate::mxnet::attrs::AttrReader;
+use crate::mxnet::registry::{Entry, Sample};
 use crate::ndarray::NDArray;
-use crate::operator::{
-    AttrReader, Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits,
-};
+use crate::operator::{Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits};
 use crate::operator::{expect, known};
+
+#[rustfmt::skip]
+pub(super) const ENTRIES: &[Entry] = &[
+    Entry { names: &["Embedding"], build, samples: &[
+        Sample::new("input_dim=4; output_dim=3", &[&[2, 3], &[4, 3]]).indices(0, 4),
+    ] },
+];
 
 struct Embedding {
     table: [usize; 2],
@@ -18,7 +25,7 @@ struct Embedding {
     dtype: DType,
 }
 
-pub(super) fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
+fn build(_: &'static str, attrs: &AttrReader) -> Result<Op> {
     attrs.ignore(&["sparse_grad"]);
     Ok(Arc::new(Embedding {
         table: [attrs.required("input_dim")?, attrs.required("output_dim")?],

@@ -1,8 +1,5 @@
 //! Operators that only move elements. Each is one strided copy, which it describes as a `Plan`.
 
-mod plans;
-mod reshape;
-
 use std::sync::Arc;
 
 use smallvec::smallvec;
@@ -12,10 +9,9 @@ use crate::base::{DType, Layout, Result, Shape, Spec};
 use crate::kernels::copy;
 use crate::ndarray::NDArray;
 use crate::operator::{Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits, known};
-pub(super) use plans::ENTRIES;
 
 /// How the output's elements come from the input's.
-enum Plan {
+pub(crate) enum Plan {
     /// In the same order, under this shape.
     Reshape(Shape),
     /// Axis `i` of the output is axis `axes[i]` of the input.
@@ -48,16 +44,31 @@ impl Plan {
 }
 
 /// Makes a plan from the shapes of the first and the last input.
-type Planner = dyn Fn(&Shape, &Shape) -> Result<Plan> + Send + Sync;
+pub(crate) type Planner = dyn Fn(&Shape, &Shape) -> Result<Plan> + Send + Sync;
 
-struct Rearrange {
-    name: &'static str,
+pub(crate) struct Rearrange {
+    pub(crate) name: &'static str,
     /// A second one only lends its shape.
-    arguments: &'static [&'static str],
-    planner: Box<Planner>,
+    pub(crate) arguments: &'static [&'static str],
+    pub(crate) planner: Box<Planner>,
 }
 
-fn unary(
+/// Python's `begin:end:step` along `axis`: negative ends count from the back, and both are clamped.
+pub(crate) fn cut(
+    layout: &Layout,
+    axis: usize,
+    ends: [Option<isize>; 2],
+    step: isize,
+) -> Result<Layout> {
+    let n = layout.shape()[axis] as isize;
+    let (first, past) = if step > 0 { (0, n) } else { (n - 1, -1) };
+    let place = |i: isize| if i < 0 { i + n } else { i }.clamp(first.min(past), first.max(past));
+    let (begin, end) = (ends[0].map_or(first, place), ends[1].map_or(past, place));
+    let span = ((end - begin) * step.signum()).max(0).unsigned_abs();
+    layout.slice(axis, begin.max(0).unsigned_abs(), span.div_ceil(step.unsigned_abs()), step)
+}
+
+pub(crate) fn unary(
     name: &'static str,
     plan: impl Fn(&Shape) -> Result<Plan> + Send + Sync + 'static,
 ) -> Result<Op> {

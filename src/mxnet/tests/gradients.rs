@@ -1,86 +1,20 @@
 //! Checks the gradient of every registered operator against finite differences.
-//!
-//! Each operator needs at least one [`Sample`]. Its file exports `#[cfg(test)] fn samples()`, which
-//! takes a line in [`samples`] below.
 
 use std::sync::Arc;
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::base::{DType, Result, Shape};
-use crate::builtins::REGISTRY;
+use super::{Case, cases};
+use crate::base::{DType, Result};
+use crate::mxnet::REGISTRY;
+use crate::mxnet::registry::Registry;
 use crate::ndarray::NDArray;
-use crate::operator::{Arrays, Attrs, Context, Op, Registry, Seeds};
+use crate::operator::{Arrays, Context, Op, Seeds};
 
-#[rustfmt::skip]
-pub(crate) fn samples() -> impl Iterator<Item = Sample> {
-    [
-        super::samples::samples(),
-        crate::builtins::elementwise::samples(),
-        crate::builtins::layers::tests::samples(),
-    ].into_iter().flatten()
-}
-
-/// One call of an operator in training mode, on random `Float64` inputs.
-pub(crate) struct Sample {
-    pub(crate) name: &'static str,
-    pub(crate) attrs: Attrs,
-    inputs: Vec<Input>,
-    /// Why its gradient is not the derivative of its result, if so.
-    unchecked: Option<&'static str>,
-}
-
-struct Input {
-    shape: Shape,
-    range: std::ops::Range<f64>,
-    is_index: bool,
-}
-
-impl Sample {
-    /// `attrs` reads `"kernel=(3, 3); no_bias=True"`. `shapes` has one for each argument and
-    /// auxiliary state, whose values lie between -1 and 1.
-    pub(crate) fn new(name: &'static str, attrs: &str, shapes: &[&[usize]]) -> Sample {
-        let pairs = attrs.split(';').filter_map(|pair| pair.split_once('='));
-        let attrs = pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect();
-        let input =
-            |&shape: &&[usize]| Input { shape: shape.into(), range: -1.0..1.0, is_index: false };
-        Sample { name, attrs, inputs: shapes.iter().map(input).collect(), unchecked: None }
-    }
-
-    /// Draws the values of one input from another range.
-    pub(crate) fn within(mut self, input: usize, low: f64, high: f64) -> Sample {
-        self.inputs[input].range = low..high;
-        self
-    }
-
-    /// Makes one input hold whole numbers below `count`, and leaves its gradient unchecked.
-    pub(crate) fn indices(mut self, input: usize, count: usize) -> Sample {
-        self.inputs[input].is_index = true;
-        self.within(input, 0.0, count as f64)
-    }
-
-    /// For an operator such as a loss layer, whose gradient is by design not the derivative of its
-    /// result. The gradient only has to be finite here, and the operator's own tests check it.
-    pub(crate) fn unchecked(self, reason: &'static str) -> Sample {
-        Sample { unchecked: Some(reason), ..self }
-    }
-
-    /// Values for each input, and its shape.
-    pub(crate) fn draw(&self, rng: &mut Xoshiro256PlusPlus) -> Vec<(Vec<f64>, Shape)> {
-        let mut draw = |input: &Input| {
-            let value = rng.random_range(input.range.clone());
-            if input.is_index { value.floor() } else { value }
-        };
-        (self.inputs.iter())
-            .map(|input| {
-                ((0..input.shape.count()).map(|_| draw(input)).collect(), input.shape.clone())
-            })
-            .collect()
-    }
-
+impl Case {
     fn arrays(&self, cx: &Context, values: &[Vec<f64>]) -> Result<Vec<NDArray>> {
-        self.inputs.iter().zip(values).map(|(input, x)| cx.array(x, input.shape.clone())).collect()
+        self.sample.inputs().zip(values).map(|((shape, _), x)| cx.array(x, shape)).collect()
     }
 
     /// The first disagreement, if there is one.
@@ -121,11 +55,12 @@ impl Sample {
             let forward = |cx: &Context, xs: &[NDArray]| Ok(call(cx, &op, xs)?.swap_remove(index));
             let (_, pullback) = cx.pullback(&self.arrays(cx, &values)?, forward)?;
             let grads = pullback.back(cx, Some(&cx.array(&weights, y.shape().clone())?))?;
-            for input in (0..op.signature().arguments.len()).filter(|&i| !self.inputs[i].is_index) {
+            let arguments = self.sample.inputs().take(op.signature().arguments.len()).enumerate();
+            for (input, _) in arguments.filter(|(_, (_, draw))| !draw.is_index) {
                 let grad =
                     cx.to_vec::<f64>(grads[input].as_ref().expect("the input holds floats"))?;
                 for (element, analytic) in grad.into_iter().enumerate() {
-                    if let Some(reason) = self.unchecked {
+                    if let Some(reason) = self.sample.unchecked {
                         assert!(analytic.is_finite(), "{} ({reason}) gave {analytic}", self.name);
                         continue;
                     }
@@ -156,37 +91,35 @@ fn call(cx: &Context, op: &Op, inputs: &[NDArray]) -> Result<Arrays> {
 
 #[test]
 fn every_operator_has_a_sample() {
-    let sampled: Vec<&str> = samples().map(|sample| sample.name).collect();
-    let missing =
-        REGISTRY.entries().filter(|entry| !entry.names.iter().any(|n| sampled.contains(n)));
-    let missing: Vec<&str> = missing.map(|entry| entry.names[0]).collect();
-    assert!(missing.is_empty(), "add samples to {} for {missing:?}", file!());
+    for entry in REGISTRY.entries() {
+        assert!(!entry.samples.is_empty(), "{} has no sample", entry.names[0]);
+    }
 }
 
 #[test]
 fn every_gradient_matches_finite_differences() {
-    let fault = |sample: Sample| {
-        let fault = sample.check(&REGISTRY).unwrap_or_else(|error| Some(error.to_string()))?;
-        Some(format!("{} {:?}: {fault}", sample.name, sample.attrs))
+    let fault = |case: Case| {
+        let fault = case.check(&REGISTRY).unwrap_or_else(|error| Some(error.to_string()))?;
+        Some(format!("{} {:?}: {fault}", case.name, case.attrs))
     };
-    let faults: Vec<String> = samples().filter_map(fault).collect();
+    let faults: Vec<String> = cases().filter_map(fault).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
 #[test]
 fn every_second_derivative_is_right_or_refused() {
     let (mut faults, mut refused) = (Vec::new(), Vec::new());
-    for sample in samples().filter(|sample| sample.unchecked.is_none()) {
-        match sample.check_second(&REGISTRY) {
+    for case in cases().filter(|case| case.sample.unchecked.is_none()) {
+        match case.check_second(&REGISTRY) {
             Ok(None) => {}
             Err(error) if error.to_string().contains("no second derivative") => {
-                refused.push(sample.name)
+                refused.push(case.name)
             }
-            fault => faults.push(format!("{} {:?}: {fault:?}", sample.name, sample.attrs)),
+            fault => faults.push(format!("{} {:?}: {fault:?}", case.name, case.attrs)),
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     for name in ["Convolution", "Deconvolution", "FullyConnected", "dot", "prod", "max", "norm"] {
-        assert!(samples().any(|sample| sample.name == name) && !refused.contains(&name), "{name}");
+        assert!(cases().any(|case| case.name == name) && !refused.contains(&name), "{name}");
     }
 }

@@ -5,16 +5,33 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::float_data;
 use crate::base::{Element, Error, Result, Shape, Spec, Tensor, with_dtype, with_float};
+use crate::builtins::layers::float_data;
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cpu::softmax;
+use crate::mxnet::attrs::AttrReader;
+use crate::mxnet::registry::{Entry, Sample};
 use crate::ndarray::NDArray;
-use crate::operator::{
-    AttrReader, Backward, Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits,
-};
+use crate::operator::{Backward, Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits};
+
+#[rustfmt::skip]
+pub(super) const ENTRIES: &[Entry] = &[
+    Entry { names: &["SoftmaxOutput", "Softmax"], build: softmax, samples: &[
+        Sample::new("", &[&[2, 3], &[2]]).indices(1, 3).unchecked(LOSS),
+    ] },
+    Entry { names: &["LinearRegressionOutput"], build: linear, samples: &[
+        Sample::new("", &[&[2, 3], &[2, 3]]).unchecked(LOSS),
+    ] },
+    Entry { names: &["LogisticRegressionOutput"], build: logistic, samples: &[
+        Sample::new("", &[&[2, 1], &[2]]).unchecked(LOSS),
+    ] },
+    Entry { names: &["MakeLoss"], build: make_loss, samples: &[Sample::images("").unchecked(LOSS)] },
+    Entry { names: &["make_loss"], build: unscaled_loss, samples: &[Sample::images("").unchecked(LOSS)] },
+];
+
+const LOSS: &str = "it is the gradient of a loss that the layer does not return";
 
 /// What the gradient is divided by.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,15 +76,15 @@ enum ClassAxes {
     Last,
 }
 
-pub(super) fn linear(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+fn linear(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     output(name, attrs, Prediction::Linear)
 }
 
-pub(super) fn logistic(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+fn logistic(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     output(name, attrs, Prediction::Logistic)
 }
 
-pub(super) fn softmax(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+fn softmax(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     let classes = Classes {
         axes: match (attrs.or("multi_output", false)?, attrs.or("preserve_shape", false)?) {
             (true, _) => ClassAxes::Channel,
@@ -241,13 +258,13 @@ struct MakeLoss {
     threshold: f64,
 }
 
-pub(super) fn make_loss(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+fn make_loss(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     let (scale, threshold) = (attrs.or("grad_scale", 1.0)?, attrs.or("valid_thresh", 0.0)?);
     Ok(Arc::new(MakeLoss { name, scale, threshold, normalization: normalization(attrs)? }))
 }
 
 /// MXNet's `make_loss` accepts the attributes of `MakeLoss`, and heeds none of them.
-pub(super) fn unscaled_loss(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+fn unscaled_loss(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     attrs.ignore(&["grad_scale", "valid_thresh", "normalization"]);
     Ok(Arc::new(MakeLoss { name, scale: 1.0, threshold: 0.0, normalization: Normalization::None }))
 }

@@ -5,7 +5,8 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::base::{DType, Result};
-use crate::builtins::{operator, sum_to};
+use crate::builtins::sum_to;
+use crate::mxnet::operator;
 use crate::ndarray::NDArray;
 use crate::operator::{Attrs, Context, Op};
 
