@@ -18,6 +18,7 @@ peer_tests := $(patsubst test/peers/%.jl,test-peers-%,$(wildcard test/peers/*.jl
 
 # Every target uses the release profile, so that the dependencies are compiled only once.
 checked := --locked --config .cargo/checked.toml
+unit_tests := cargo test --lib --release --locked
 
 .PHONY: build demo repl test test-rust test-models test-julia test-gpu test-examples test-install peers test-peers \
 	$(peer_tests) stress bench bench-docs lint format
@@ -52,9 +53,12 @@ test-julia: build
 		-e 'Pkg.test("NativeOps"; test_args = ARGS, julia_args = `-O0 --check-bounds=auto`)' $(SUITES)
 
 # The Rust part is the unit tests' program, which needs neither cargo nor Julia to run elsewhere.
+# Its device tests are asked for only where there is a GPU, and are otherwise reported as ignored.
 test-gpu: build
-	cargo test --lib --release --locked gpu_tests::device -- --ignored --nocapture --skip benchmark
-	cargo test --lib --release --locked gpu_tests::device::benchmark -- --ignored --nocapture
+	$(unit_tests) gpu_tests::device -- --list | grep ': test$$' >/dev/null
+	asked=$$($(julia) -e 'using NativeOps; NativeOps.cuda_functional() && print("--ignored")') && \
+	$(unit_tests) gpu_tests::device -- $$asked --nocapture --skip benchmark && \
+	$(unit_tests) gpu_tests::device::benchmark -- $$asked --nocapture
 	$(julia) test/cuda/device.jl
 
 test-examples: build

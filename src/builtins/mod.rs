@@ -27,7 +27,7 @@ pub(crate) use elementwise::Formula;
 #[cfg(feature = "julia")]
 pub(crate) use elementwise::{Compiled, compile_dot_expression};
 pub(crate) use elementwise::{Elementwise, Kind, add_into};
-pub(crate) use layers::{FusedConvolution, writes_state};
+pub(crate) use layers::FusedConvolution;
 #[cfg(feature = "julia")]
 pub(crate) use product::dot_of;
 pub(crate) use reduce::sum_to;

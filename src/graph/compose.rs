@@ -1,13 +1,22 @@
-//! Making graphs: a variable, or an operator applied to other graphs.
+//! Making graphs: a variable, a constant, or an operator applied to other graphs.
 
-use super::{Graph, Node, Operation, Origin, Output, check_name, names};
+use std::sync::Arc;
+
+use super::{Constant, Graph, Node, Operation, Origin, Output, check_name, names};
 use crate::base::{Error, Result};
-use crate::operator::Attrs;
+use crate::operator::{Attrs, Op};
 
 impl Graph {
     /// A named input. Variables of one name are one variable.
     pub(crate) fn variable(name: &str, annotations: Attrs) -> Result<Graph> {
         Ok(Graph::of(&Node::variable(check_name(name)?, annotations, Origin::Named)))
+    }
+
+    /// A node that holds `value`.
+    #[cfg_attr(not(test), allow(dead_code, reason = "no file format has constants yet"))]
+    pub(crate) fn constant(value: Constant, name: Option<&str>) -> Result<Graph> {
+        let op: Op = Arc::new(value);
+        Graph::apply(Operation::new(op.clone(), op.name(), Attrs::new()), name, &[])
     }
 
     /// `operation` applied to `inputs`. One that is `None`, or left off the end, becomes a variable

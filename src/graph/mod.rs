@@ -2,10 +2,13 @@
 //!
 //! A graph is an immutable list of outputs of shared nodes, so composing one costs the same however
 //! deep its inputs are. Nothing here recurses over nodes.
+//!
+//! A node is a variable, a constant, or an operator applied to other nodes. To plan a run, inference
+//! turns the nodes into a program, and the passes rewrite that. The graph itself never changes.
 
 mod compose;
+mod constant;
 mod deferred;
-mod fuse;
 mod infer;
 mod infer_node;
 mod names;
@@ -13,6 +16,7 @@ mod node;
 mod open;
 mod operation;
 mod parameters;
+mod passes;
 mod plan;
 mod program;
 mod run;
@@ -23,6 +27,7 @@ mod topology;
 use std::sync::{Arc, OnceLock};
 
 use crate::base::{Error, Result};
+pub(crate) use constant::Constant;
 pub(crate) use deferred::{Answer, Deferred, Question};
 pub(crate) use infer::Inference;
 pub(crate) use infer_node::describe;

@@ -1,6 +1,6 @@
 //! What an operator's node holds.
 
-use super::{Deferred, Graph};
+use super::{Constant, Deferred, Graph};
 use crate::base::{Error, Result};
 use crate::mxnet::REGISTRY;
 use crate::operator::{Attrs, Op};
@@ -31,6 +31,10 @@ impl Operation {
     }
 
     pub(crate) fn deferred(&self) -> Option<&Deferred> {
+        (&*self.op as &dyn std::any::Any).downcast_ref()
+    }
+
+    pub(crate) fn constant(&self) -> Option<&Constant> {
         (&*self.op as &dyn std::any::Any).downcast_ref()
     }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use super::Inference;
-use super::program::{Mode, Program, Step, Value};
+use super::passes::PASSES;
+use super::program::{Mode, Program};
 use crate::base::Result;
 
 /// How many plans a graph keeps. The one unused for longest goes first.
@@ -15,10 +15,6 @@ const MOST_PLANS: usize = 16;
 pub(super) struct Plan {
     pub(super) mode: Mode,
     pub(super) program: Program,
-    /// For each step, the values that no later step reads. Dropping them there lets their memory
-    /// return to the pool, still in cache, as soon as that step has run.
-    pub(super) releases: Vec<SmallVec<[Value; 2]>>,
-    pub(super) is_head: Vec<bool>,
     /// The steps that have a question.
     pub(super) volatile: Vec<usize>,
 }
@@ -26,20 +22,9 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn new(inference: &Inference, mode: Mode) -> Result<Plan> {
         let mut program = Program::new(inference.graph().topology()?, inference, mode.host)?;
-        // Rewrites of the program belong here, before the lifetimes of its values are fixed.
-        super::fuse::fuse_convolutions(&mut program, mode);
-
-        let mut is_head = vec![false; program.specs.len()];
-        program.heads.iter().for_each(|&head| is_head[head] = true);
-        let mut read_later = is_head.clone();
-        let last_uses = |step: &Step| {
-            let values = step.inputs.iter().chain(&step.outputs).copied();
-            values.filter(|&value| !std::mem::replace(&mut read_later[value], true)).collect()
-        };
-        let mut releases: Vec<_> = program.steps.iter().rev().map(last_uses).collect();
-        releases.reverse();
-        let volatile = (0..releases.len()).filter(|&i| program.steps[i].question.is_some());
-        Ok(Plan { mode, volatile: volatile.collect(), program, releases, is_head })
+        PASSES.iter().for_each(|pass| pass(&mut program, mode));
+        let volatile = (0..program.steps.len()).filter(|&i| program.steps[i].question.is_some());
+        Ok(Plan { mode, volatile: volatile.collect(), program })
     }
 }
 

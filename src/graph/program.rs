@@ -1,12 +1,13 @@
 //! Programs: the calls of a run in order, each with a typed operator and known shapes.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Edge, Inference, Node, Question, Topology};
+use super::{Constant, Edge, Inference, Node, Question, Topology};
 use crate::base::{Device, Error, Result, Spec};
-use crate::operator::{Op, Specs};
+use crate::operator::{Op, Operator, Specs};
 
 /// The position of a value in a run's table. The graph's variables come first, in their order.
 pub(super) type Value = usize;
@@ -20,13 +21,26 @@ pub(super) struct Step {
     pub(super) outputs: SmallVec<[Value; 1]>,
     /// The question to ask again at each run, whose answer replaces `op`.
     pub(super) question: Option<Question>,
+    /// The values that no later step reads. The last pass sets this and `gives_head`.
+    pub(super) releases: SmallVec<[Value; 2]>,
+    /// Whether one of its outputs is a result of the run.
+    pub(super) gives_head: bool,
 }
 
-/// The calls of a run in order. A rewrite edits this before the plan is made of it.
+impl Step {
+    /// Its operator, if that is a `T`.
+    pub(super) fn op_as<T: Operator>(&self) -> Option<&T> {
+        (&*self.op as &dyn Any).downcast_ref()
+    }
+}
+
+/// The calls of a run in order. The passes edit this.
 pub(super) struct Program {
     pub(super) steps: Vec<Step>,
     /// The type and shape of each value, or `None` for a variable that is not needed.
     pub(super) specs: Vec<Option<Spec>>,
+    /// The values that the program holds itself.
+    pub(super) constants: Vec<(Value, Constant)>,
     /// The values that stand in for labels.
     pub(super) zeros: Vec<Value>,
     pub(super) heads: Vec<Value>,
@@ -63,10 +77,18 @@ impl Program {
                     outputs: (!deferred.volatile).then(|| results.clone()),
                 });
             let outputs = (first[position]..specs.len()).collect();
-            steps.push(Step { node: node.clone(), op, inputs, outputs, question });
+            steps.push(Step {
+                node: node.clone(),
+                op,
+                inputs,
+                outputs,
+                question,
+                releases: SmallVec::new(),
+                gives_head: false,
+            });
         }
         let heads = topology.heads.iter().map(|head| first[head.node] + head.index).collect();
-        Ok(Program { steps, specs, zeros, heads })
+        Ok(Program { steps, specs, constants: Vec::new(), zeros, heads })
     }
 
     pub(super) fn specs_of(&self, values: &[Value]) -> Specs {

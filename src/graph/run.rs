@@ -118,27 +118,29 @@ impl Run {
         let (_step, cx) = &self.cx.start_step(self.variables.iter().flatten())?;
         let (lazy, program) = (cx.lazy(), &plan.program);
         let mut values = self.variables.clone();
-        let variable_count = values.len();
         values.resize(program.specs.len(), None);
+        for (value, constant) in &program.constants {
+            values[*value] = Some(constant.value(&lazy)?);
+        }
+        // Each result is an array of its own, even if it was there at the start or is listed twice.
+        let mut is_shared: Vec<bool> = values.iter().map(Option::is_some).collect();
         for (&value, spec) in program.zeros.iter().zip(program.specs_of(&program.zeros)) {
             values[value] = Some(lazy.full(spec, self.mode.device, 0.0)?);
         }
         let mut answers = answers.iter();
-        for (step, releases) in program.steps.iter().zip(&plan.releases) {
+        for step in &program.steps {
             let op = step.question.as_ref().and_then(|_| answers.next()).unwrap_or(&step.op);
             let inputs: SmallVec<[NDArray; 5]> =
                 step.inputs.iter().filter_map(|&value| values[value].clone()).collect();
-            let cx = if step.outputs.iter().any(|&value| plan.is_head[value]) { cx } else { &lazy };
+            let cx = if step.gives_head { cx } else { &lazy };
             let outputs = cx.invoke(op, &inputs, To::Planned(program.specs_of(&step.outputs)));
             let outputs = outputs.map_err(|error| error.at(&step.node))?;
             step.outputs.iter().zip(outputs).for_each(|(&value, y)| values[value] = Some(y));
-            releases.iter().for_each(|&value| values[value] = None);
+            step.releases.iter().for_each(|&value| values[value] = None);
         }
-        // Each result is an array of its own, even if it is a variable or is listed twice.
-        let mut taken = vec![false; values.len()];
         let result = |&head: &usize| {
             let array = values[head].as_ref().expect("a head is never released");
-            let shared = head < variable_count || std::mem::replace(&mut taken[head], true);
+            let shared = std::mem::replace(&mut is_shared[head], true);
             if shared { cx.copy(array) } else { Ok(array.clone()) }
         };
         program.heads.iter().map(result).collect()

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use super::*;
 use crate::base::{DType, Spec};
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, expect, known};
+use crate::operator::{Attrs, Call, expect, known};
 use crate::operator::{Backward, Context, Forward, Names, Op, Operator, Signature, Specs};
 
 /// `data * weight` for a one-element weight. It counts its runs in a state, and its inferences.
@@ -52,6 +52,15 @@ impl Operator for Scale {
 
 pub(crate) fn variable(name: &str) -> Graph {
     Graph::variable(name, Attrs::new()).unwrap()
+}
+
+pub(crate) fn constant(name: &str, values: &[f32]) -> Graph {
+    let fill = |bytes: &mut [u8]| {
+        bytes.copy_from_slice(bytemuck::cast_slice(values));
+        Ok(())
+    };
+    let value = Constant::new(Spec::new(DType::F32, [values.len()]), fill).unwrap();
+    Graph::constant(value, Some(name)).unwrap()
 }
 
 fn node(op: Op, name: Option<&str>, inputs: &[&Graph]) -> Graph {
@@ -211,4 +220,66 @@ fn a_very_deep_graph_runs_and_is_freed() {
     let x = variable("x");
     let graph = (0..100_000).fold(x.clone(), |sum, _| add(&sum, &x));
     assert_eq!(run(&graph, vec![vector(&[1.0])]).unwrap(), [100_001.0]);
+}
+
+#[test]
+fn a_constant_is_no_variable_and_takes_no_step() {
+    let c = constant("c", &[1.0, 2.0]);
+    let graph = add(&add(&variable("x"), &c), &c);
+    assert_eq!(variable_names(&graph), ["x"]);
+    let inference = Inference::new(&graph, vec![None]).unwrap().finish().unwrap();
+    assert_eq!(inference.outputs(0).unwrap()[0], Spec::new(DType::F32, [2]));
+    for x in [10.0, 20.0] {
+        assert_eq!(run(&graph, vec![vector(&[x, x])]).unwrap(), [x + 2.0, x + 4.0]);
+    }
+    assert_eq!(graph.0.plans.find(|_| true).unwrap().program.steps.len(), 2);
+    assert!(message(run(&graph, vec![vector(&[1.0])])).contains("c_output = Float32 (2,)"));
+}
+
+#[test]
+fn nothing_can_change_a_constant() {
+    let (c, cx) = (constant("c", &[1.0]), Context::default());
+    let results = Run::new(&cx, &c, Vec::new(), Host::default()).unwrap().queue().unwrap();
+    cx.fill(&results[0], 5.0).unwrap();
+    cx.wait(&results[0]).unwrap();
+    assert_eq!(run(&c, Vec::new()).unwrap(), [1.0]);
+
+    let operation = Operation::new(Arc::new(Scale::default()), "Scale", Attrs::new());
+    let as_state = Graph::apply(operation, None, &[None, None, None, Some(c)]);
+    assert!(message(as_state).contains("runs must be a variable"));
+}
+
+#[test]
+fn a_gradient_passes_by_a_constant() {
+    let product = Operation::builtin("elemwise_mul", Attrs::new()).unwrap().op;
+    let graph = node(product, None, &[&variable("x"), &constant("c", &[3.0])]);
+    let cx = Context::default();
+    let grads = cx.gradient(&[vector(&[2.0]).unwrap()], |cx, x| {
+        Ok(Run::new(cx, &graph, vec![Some(x[0].clone())], Host::default())?.queue()?.remove(0))
+    });
+    assert_eq!(cx.to_vec::<f32>(grads.unwrap()[0].as_ref().unwrap()).unwrap(), [3.0]);
+}
+
+/// Runs a graph without variables from its callback, which may use no array from outside.
+struct Nested(Graph);
+
+impl Operator for Nested {
+    fn name(&self) -> &str {
+        "Nested"
+    }
+
+    fn start(&self, mut call: Call) {
+        let result = call.context(0).and_then(|cx| {
+            let results = Run::new(&cx, &self.0, Vec::new(), Host::default())?.queue()?;
+            cx.assign(&call.invocation.outputs[0], &results[0])
+        });
+        call.finish(result);
+    }
+}
+
+#[test]
+fn a_callback_can_run_a_graph_with_constants() {
+    let c = constant("c", &[4.0]);
+    let graph = node(Arc::new(Nested(add(&c, &c))), None, &[&variable("x")]);
+    assert_eq!(run(&graph, vec![vector(&[0.0])]).unwrap(), [8.0]);
 }

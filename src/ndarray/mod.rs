@@ -181,6 +181,16 @@ impl NDArray {
         NDArray(Arc::new(Inner { read_only: true, ..Inner::clone(&self.0) }))
     }
 
+    /// The same elements as a read-only array of `scope`, which is ordered with no other array and
+    /// which no gradient follows.
+    ///
+    /// # Safety
+    /// The elements have their values, and nothing will write them again.
+    pub(crate) unsafe fn unordered(&self, scope: &Scope) -> NDArray {
+        let (var, identity) = (Var::new(scope, true), new_identity());
+        NDArray(Arc::new(Inner { var, identity, read_only: true, ..Inner::clone(&self.0) }))
+    }
+
     pub(crate) fn is_read_only(&self) -> bool {
         self.0.read_only
     }

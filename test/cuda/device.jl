@@ -10,7 +10,9 @@ const STAND_INS = [
 ]
 
 if isempty(STAND_INS) && !NativeOps.cuda_functional()
-    println("skipped: there is no GPU")
+    @testset "GPU (skipped: there is none)" begin
+        @test_skip NativeOps.cuda_functional()
+    end
     exit()
 end
 

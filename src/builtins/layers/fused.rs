@@ -1,57 +1,25 @@
 //! A convolution with the layers after it applied to each sum before it is stored. It has no
 //! gradient and no name in the registry: graphs use it for inference.
 
-use std::any::Any;
-
 use super::batch_norm::BatchNorm;
 use super::convolution::Convolution;
 use crate::base::{Result, Spec, with_float};
 use crate::kernels::cpu::conv::{self, Finish};
 use crate::kernels::cpu::simd::Real;
-use crate::operator::{Forward, Names, Op, Operator, Signature, Specs, Traits};
+use crate::operator::{Forward, Names, Operator, Signature, Specs, Traits};
 
 /// Its inputs are the convolution's, then the batch norm's other four, then the addend.
 pub(crate) struct FusedConvolution {
-    convolution: Convolution,
-    norm: Option<BatchNorm>,
-    adds: bool,
-    bounds: Option<[f64; 2]>,
-}
-
-fn downcast<T: Any>(op: &Op) -> Option<&T> {
-    (&**op as &dyn Any).downcast_ref()
-}
-
-/// Whether a call of `op` may write its auxiliary states.
-pub(crate) fn writes_state(op: &Op, is_train: bool) -> bool {
-    downcast::<BatchNorm>(op).is_none_or(|norm| !norm.is_frozen(is_train))
+    /// It is not transposed.
+    pub(crate) convolution: Convolution,
+    /// It only scales and shifts channels.
+    pub(crate) norm: Option<BatchNorm>,
+    /// Whether an array like the output is added.
+    pub(crate) adds: bool,
+    pub(crate) bounds: Option<[f64; 2]>,
 }
 
 impl FusedConvolution {
-    /// `op` with nothing after it yet, if it is a convolution.
-    pub(crate) fn start(op: &Op) -> Option<FusedConvolution> {
-        let convolution = downcast::<Convolution>(op).filter(|op| !op.is_transposed())?.clone();
-        Some(FusedConvolution { convolution, norm: None, adds: false, bounds: None })
-    }
-
-    /// Takes in `op` if it can come next, and is a batch norm that only scales and shifts channels.
-    pub(crate) fn normalize(&mut self, op: &Op, is_train: bool) -> bool {
-        let is_next = self.norm.is_none() && !self.adds && self.bounds.is_none();
-        let fits = |norm: &&BatchNorm| is_next && norm.is_frozen(is_train) && norm.is_by_channel();
-        downcast(op).filter(fits).map(|norm| self.norm = Some(norm.clone())).is_some()
-    }
-
-    /// Takes in the addition of an array like the output, if that can come next.
-    pub(crate) fn add(&mut self) -> bool {
-        self.bounds.is_none() && !std::mem::replace(&mut self.adds, true)
-    }
-
-    /// Takes in a clamp to `bounds`, if there is none yet.
-    pub(crate) fn clamp(&mut self, bounds: [f64; 2]) -> bool {
-        let fits = self.bounds.is_none() && bounds[0] <= bounds[1];
-        fits.then(|| self.bounds = Some(bounds)).is_some()
-    }
-
     /// The number of the convolution's own inputs.
     fn own(&self) -> usize {
         self.convolution.signature().arguments.len()

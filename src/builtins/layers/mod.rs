@@ -12,7 +12,7 @@ pub(crate) mod window;
 
 use crate::base::{Error, Result, Spec};
 use crate::operator::known;
-pub(crate) use fused::{FusedConvolution, writes_state};
+pub(crate) use fused::FusedConvolution;
 
 /// The spec of the first input, which must hold floats and have at least `rank` dimensions.
 pub(crate) fn float_data(inputs: &[Option<Spec>], rank: usize) -> Result<Spec> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Document;
 use crate::base::{DType, Error, Result, Spec};
-use crate::graph::tests::{Scale, add, variable, variable_names};
+use crate::graph::tests::{Scale, add, constant, variable, variable_names};
 use crate::graph::{Graph, Inference};
 use crate::operator::Op;
 
@@ -297,4 +297,11 @@ proptest! {
         bytes.splice(start..bytes.len().min(start + removed), inserted);
         check_damaged(&bytes);
     }
+}
+
+#[test]
+fn a_graph_with_a_constant_is_refused() {
+    let graph = add(&variable("x"), &constant("offset", &[1.0]));
+    let error = Document::of(&graph).err().unwrap().to_string();
+    assert!(error.starts_with("node offset (Constant): MXNet's format"), "{error}");
 }

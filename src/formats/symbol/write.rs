@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Description, Document, FIELD_TYPES, field_types_key};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::graph::{Edge, Graph, Node};
 
 impl Document {
@@ -45,6 +45,11 @@ fn describe(node: &Node, inputs: &[Edge]) -> Result<Description> {
         subgraphs: Vec::new(),
     };
     if let Some(operation) = &node.operation {
+        if operation.constant().is_some() {
+            let reason = "MXNet's format for graphs cannot hold an array; make it a variable, and \
+                          give its value among the parameters";
+            return Err(Error::argument(reason).at(node));
+        }
         description.op = Some(operation.name.clone());
         description.attrs.extend(operation.attrs.clone());
         for (index, &input) in inputs.iter().enumerate() {

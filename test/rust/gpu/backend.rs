@@ -169,3 +169,13 @@ pub(super) fn library_operators_get_the_stream() -> Result<()> {
     assert_eq!(take_warnings(), [""; 0]);
     Ok(())
 }
+
+pub(super) fn a_graphs_constants_follow_its_data() -> Result<()> {
+    use crate::graph::tests::{add, constant, variable};
+    use crate::graph::{Host, Run};
+    let graph = add(&variable("x"), &constant("c", &[1.0, 2.0]));
+    let data = vec![Some(vector(&[10.0, 20.0])?)];
+    let sum = Run::new(&Context::default(), &graph, data, Host::default())?.queue()?.remove(0);
+    assert_eq!((sum.device(), read(&sum)?), (GPU, vec![11.0, 22.0]));
+    Ok(())
+}

@@ -2,7 +2,8 @@
 //!
 //! - `compiler` uses the real NVRTC and no driver.
 //! - `stand_in` uses the real NVRTC and the stand-in driver of test/cuda. It is no GPU result.
-//! - `device` uses a real GPU, and runs only when ignored tests are asked for.
+//! - `device` uses a real GPU, and is reported as ignored unless ignored tests are asked for. Asking
+//!   for them where there is no GPU makes them fail.
 //!
 //! A process keeps the first driver that it loads, and a fault lasts as long as the process. So each
 //! test runs this program again, for itself alone.
@@ -45,6 +46,7 @@ macro_rules! on_any_driver {
             backend::arrays_move_between_devices,
             backend::memory_is_pooled_and_counted,
             backend::threads_share_the_device,
+            backend::a_graphs_constants_follow_its_data,
             backend::other_operators_are_staged,
             backend::library_operators_get_the_stream,
             expressions::every_function_matches_the_cpu,
@@ -135,9 +137,8 @@ fn isolated(layer: Layer, path: &str, test: fn() -> Result<()>) -> Result<()> {
     for name in ["libcuda.so", "libcublas.so.13"].into_iter().filter(|_| layer == Layer::StandIn) {
         std::mem::forget(open_stand_in(name));
     }
-    if let (Layer::Device, Err(why)) = (layer, crate::cuda::Gpu::get(0)) {
-        eprintln!("skipped: {why}");
-        return Ok(());
+    if layer == Layer::Device {
+        crate::cuda::Gpu::get(0)?;
     }
     test()
 }

@@ -1,90 +1,61 @@
-//! The rewrite of an inference run that lets each convolution apply the batch norm, residual
-//! addition and ReLU or clip after it. Their intermediate arrays are then never made.
+//! In an inference run, a convolution applies the batch norm, the residual addition and the ReLU
+//! or clip that follow it, in that order.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use super::program::{Mode, Program, Step, Value};
+use super::chain::{Chain, replace_chains};
 use crate::base::{DType, Device};
-use crate::builtins::{Elementwise, FusedConvolution, Kind, writes_state};
+use crate::builtins::layers::batch_norm::BatchNorm;
+use crate::builtins::layers::convolution::Convolution;
+use crate::builtins::{Elementwise, FusedConvolution, Kind};
+use crate::graph::program::{Mode, Program, Step};
+use crate::operator::Op;
 
-/// An elementwise step that a convolution can take in.
-enum Tail {
-    /// The product with 1 that makes floats of integers, which changes no convolution's result.
-    Nothing,
-    Add,
-    Clamp([f64; 2]),
-}
-
-fn tail(step: &Step) -> Option<Tail> {
-    match (&*step.op as &dyn Any).downcast_ref::<Elementwise>()?.kind? {
-        Kind::Add => Some(Tail::Add),
-        Kind::Scale(factor) => (factor == 1.0).then_some(Tail::Nothing),
-        Kind::Clamp(bounds) => Some(Tail::Clamp(bounds)),
+pub(super) fn fuse(program: &mut Program, mode: Mode) {
+    if !mode.tracked && mode.device == Device::Cpu {
+        replace_chains(program, mode, |chain| pattern(chain, mode.is_train));
     }
 }
 
-pub(super) fn fuse_convolutions(program: &mut Program, mode: Mode) {
-    if mode.tracked || mode.device != Device::Cpu {
-        return;
-    }
-    let specs = &program.specs;
-    // For each value: how often it is used, its last reader, and whether the run changes it.
-    let (mut uses, mut reader) = (vec![0; specs.len()], vec![None; specs.len()]);
-    let mut changes = vec![false; specs.len()];
-    program.heads.iter().for_each(|&head| uses[head] += 1);
-    for (position, step) in program.steps.iter().enumerate() {
-        let arguments = step.op.signature().arguments.len();
-        for (index, &value) in step.inputs.iter().enumerate() {
-            uses[value] += 1;
-            reader[value] = Some(position);
-            changes[value] |= index >= arguments && writes_state(&step.op, mode.is_train);
-        }
-    }
-    // A fused step stands where the last of its parts did, so it reads its inputs later than they did.
-    let is_movable =
-        |step: &Step| step.question.is_none() && !step.inputs.iter().any(|&value| changes[value]);
+fn pattern(chain: &mut Chain, is_train: bool) -> Option<Op> {
+    let convolution = chain.last.op_as::<Convolution>().filter(|op| !op.is_transposed())?.clone();
+    let specs = chain.specs;
     // `Float16` would be rounded between the parts.
-    let is_wide = |value: Value| specs[value].as_ref().is_some_and(|spec| spec.dtype != DType::F16);
+    let spec = specs[chain.last.outputs[0]].as_ref().filter(|spec| spec.dtype != DType::F16)?;
 
-    let mut steps: Vec<Option<Step>> = program.steps.drain(..).map(Some).collect();
-    for start in 0..steps.len() {
-        let first =
-            steps[start].as_ref().filter(|step| is_movable(step) && is_wide(step.outputs[0]));
-        let Some(mut fused) = first.and_then(|step| FusedConvolution::start(&step.op)) else {
-            continue;
-        };
-        let (mut step, mut end) = (steps[start].take().expect("it was just seen"), start);
-        while let Some(position) = reader[step.outputs[0]].filter(|_| uses[step.outputs[0]] == 1) {
-            let result = step.outputs[0];
-            let absorbs = |next: &mut Step| {
-                is_movable(next)
-                    && match tail(next) {
-                        Some(Tail::Nothing) => true,
-                        Some(Tail::Add) => {
-                            specs[next.inputs[0]] == specs[next.inputs[1]] && fused.add()
-                        }
-                        Some(Tail::Clamp(bounds)) => fused.clamp(bounds),
-                        None => fused.normalize(&next.op, mode.is_train),
-                    }
-            };
-            let Some(next) = steps[position].take_if(absorbs) else { break };
-            step.inputs.extend(next.inputs.into_iter().filter(|&value| value != result));
-            (step.outputs, end) = (next.outputs, position);
-        }
-        if end != start {
-            step.op = Arc::new(fused);
-        }
-        steps[end] = Some(step);
-    }
-    program.steps = steps.into_iter().flatten().collect();
+    skip_identities(chain);
+    let scales_channels = |norm: &&BatchNorm| norm.is_frozen(is_train) && norm.is_by_channel();
+    let norm = chain.follow(|step| step.op_as().filter(scales_channels).cloned());
+
+    skip_identities(chain);
+    let adds = chain.follow(|step| {
+        let broadcasts = step.inputs.iter().any(|&value| specs[value].as_ref() != Some(spec));
+        (kind(step)? == Kind::Add && !broadcasts).then_some(())
+    });
+
+    skip_identities(chain);
+    let bounds = chain.follow(|step| match kind(step)? {
+        Kind::Clamp([low, high]) if low <= high => Some([low, high]),
+        _ => None,
+    });
+
+    skip_identities(chain);
+    Some(Arc::new(FusedConvolution { convolution, norm, adds: adds.is_some(), bounds }))
+}
+
+fn kind(step: &Step) -> Option<Kind> {
+    step.op_as::<Elementwise>()?.kind
+}
+
+/// Takes in the products with 1 that make floats of integers. They change no convolution's result.
+fn skip_identities(chain: &mut Chain) {
+    while chain.follow(|step| kind(step).filter(|&kind| kind == Kind::Scale(1.0))).is_some() {}
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::Host;
-    use super::super::{Graph, Operation, Run};
     use crate::base::{DType, Spec};
+    use crate::graph::{Edge, Graph, Host, Inference, Operation, Run};
     use crate::mxnet::tests::parse_attrs;
     use crate::ndarray::NDArray;
     use crate::operator::{Attrs, Context};
@@ -101,13 +72,11 @@ mod tests {
         let is_data = |&node: &usize| topology.nodes[node].name == "data";
         let given = |node| is_data(node).then(|| Spec::new(DType::F64, [2, 3, 4, 5]));
         let mut inference =
-            super::super::Inference::new(graph, topology.variables.iter().map(given).collect())
-                .unwrap();
+            Inference::new(graph, topology.variables.iter().map(given).collect()).unwrap();
         assert!(inference.advance().unwrap().is_none());
         let cx = Context::default();
         let array = |&node: &usize| {
-            let shape =
-                inference.spec(super::super::Edge { node, index: 0 }).unwrap().shape.clone();
+            let shape = inference.spec(Edge { node, index: 0 }).unwrap().shape.clone();
             let least = if topology.nodes[node].name.ends_with("var") { 1.5 } else { 0.0 };
             let values = (0..shape.count()).map(|i| least + ((7 * i * i + node) as f64).sin());
             cx.array(&Vec::from_iter(values), shape).unwrap()
@@ -137,6 +106,7 @@ mod tests {
         let norm = |x: &Graph, attrs| node("BatchNorm", attrs, &[x]);
         let relu = |x: &Graph| node("Activation", "act_type=relu", &[x]);
         let add = |a: &Graph, b: &Graph| node("broadcast_add", "", &[a, b]);
+        let one = |x: &Graph| node("_mul_scalar", "scalar=1", &[x]);
         let branch = || norm(&conv(data), "fix_gamma=False");
         let shared = conv(data);
         let both = Graph::new([relu(&shared).heads(), shared.heads()].concat());
@@ -155,6 +125,8 @@ mod tests {
             ("addition after the activation", add(&relu(&conv(data)), data), false, 2),
             ("a broadcast", add(&conv(data), &means), false, 3),
             ("added to itself", add(&shared, &shared), false, 2),
+            ("two activations", relu(&relu(&branch())), false, 2),
+            ("times one throughout", one(&relu(&one(&add(data, &one(&norm(&one(&conv(data)), "")))))), false, 1),
             ("an intermediate output", both, false, 2),
         ];
         for (name, graph, is_train, wanted) in cases {
