@@ -102,7 +102,7 @@ fn each_fault_has_its_own_error_and_only_its_own_message() {
         (run(&add, &[&doubles, &doubles]), "failed: it takes only Float32"),
         (run(&add, &[&flags, &flags]), "cannot take Bool arrays; convert them to UInt8"),
         (run(&add, &[&x, &vector(&[1.0, 2.0])]), "input 1 has shape (1,), but must have (2,)"),
-        (run(&add, &[&x, &sparse]), "but got dense, row_sparse; convert with NDArray(x)"),
+        (run(&add, &[&x, &sparse]), "but got dense, row_sparse; convert with cast_storage"),
     ] {
         let message = refused(result, &mock.0, text);
         assert!(message.ends_with(text), "{message}");
