@@ -1,6 +1,7 @@
 //! Element types, shapes, layouts, devices and errors.
 
 mod device;
+mod dispatch;
 mod dtype;
 mod error;
 mod layout;
@@ -11,8 +12,8 @@ mod tensor;
 pub(crate) mod wording;
 
 pub use device::Device;
+pub(crate) use dispatch::{with_dtype, with_float};
 pub use dtype::{DType, Element};
-pub(crate) use dtype::{with_dtype, with_float};
 pub use error::{Cause, Error, Failure, Phase, Result};
 pub(crate) use layout::Layout;
 pub use shape::{Shape, Spec, Storage};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::Seeds;
 use super::seeds::TOP_LEVEL_SEEDS;
-use super::{Arrays, Op, Seeds, To};
 use crate::base::{Device, Element, Error, Result, Shape};
 use crate::engine::{Blocking, Claims, Engine, Job, Reading, Reservation, Scope, StepId};
 use crate::ndarray::NDArray;
@@ -83,17 +83,6 @@ impl Context {
     /// Copies `values`, in row-major order, into a new host array.
     pub fn array<T: Element>(&self, values: &[T], shape: impl Into<Shape>) -> Result<NDArray> {
         NDArray::from_slice(&self.scope, values, shape.into())
-    }
-
-    /// Queues `op` on `inputs` (its arguments, then its auxiliary states) and returns its outputs.
-    /// It waits only if much is queued already, or in naive mode.
-    pub fn call(&self, op: &Op, inputs: &[NDArray]) -> Result<Arrays> {
-        self.paced(|| self.invoke(op, inputs, To::New))
-    }
-
-    /// Like [`Context::call`], but overwrites existing arrays, which may also be inputs.
-    pub fn call_into(&self, op: &Op, inputs: &[NDArray], outputs: &[NDArray]) -> Result<()> {
-        self.paced(|| self.invoke(op, inputs, To::These(outputs)).map(drop))
     }
 
     /// Runs `queue` once no other thread's step is in its way, and then waits if much is queued.

@@ -128,6 +128,17 @@ impl Context {
         Ok(Some((device, None)))
     }
 
+    /// Queues `op` on `inputs` (its arguments, then its auxiliary states) and returns its outputs.
+    /// It waits only if much is queued already, or in naive mode.
+    pub fn call(&self, op: &Op, inputs: &[NDArray]) -> Result<Arrays> {
+        self.paced(|| self.invoke(op, inputs, To::New))
+    }
+
+    /// Like [`Context::call`], but overwrites existing arrays, which may also be inputs.
+    pub fn call_into(&self, op: &Op, inputs: &[NDArray], outputs: &[NDArray]) -> Result<()> {
+        self.paced(|| self.invoke(op, inputs, To::These(outputs)).map(drop))
+    }
+
     /// Like [`Context::call`], for an operator that has one output.
     #[cfg(test)]
     pub(crate) fn call_one(&self, op: &Op, inputs: &[NDArray]) -> Result<NDArray> {

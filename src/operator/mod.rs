@@ -5,6 +5,7 @@ mod call;
 mod context;
 mod gpu;
 mod gradient;
+mod handles;
 mod immediate;
 mod invoke;
 mod seeds;
@@ -14,7 +15,6 @@ mod transfer;
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -29,6 +29,7 @@ pub(crate) use gpu::has_warnings;
 pub(crate) use gpu::take_warnings;
 pub(crate) use gradient::Record;
 pub use gradient::{Gradient, Slot};
+pub use handles::{Arrays, Op};
 pub(crate) use invoke::{To, only};
 pub(crate) use seeds::{Generators, Seeds};
 pub use signature::{Names, Signature, Traits};
@@ -39,12 +40,6 @@ pub type Attrs = BTreeMap<String, String>;
 
 /// The specs of an operator's outputs.
 pub type Specs = SmallVec<[Spec; 1]>;
-
-/// A few arrays, such as an operator's outputs.
-pub type Arrays = SmallVec<[NDArray; 2]>;
-
-/// A shared operator with its attributes set.
-pub type Op = Arc<dyn Operator>;
 
 /// Something that computes arrays from arrays.
 ///
