@@ -2,22 +2,8 @@ using LinearAlgebra: LinearAlgebra
 using Random: Random
 using Serialization: Serialization
 
-# Since Julia 1.11, Pkg needs a registry to resolve Statistics, though Julia still ships it. So that
-# this package installs without one, it is not in Project.toml and is loaded by its UUID. Julia
-# 1.10 then finds its dependencies only through the load path, which `Pkg.test` narrows.
-const Statistics = try
-    push!(LOAD_PATH, "@stdlib")
-    Base.require(Base.PkgId(
-        Base.UUID("10745b16-79ce-11e8-11f9-7d13ad32a3b2"),
-        "Statistics",
-    ))
-finally
-    pop!(LOAD_PATH)
-end
-
-include("runtime/internals.jl")
 include("ffi/types.jl")
-include("runtime/context.jl")
+include("runtime/internals.jl")
 include("ffi/native.jl")
 include("ffi/keeper.jl")
 include("ffi/roots.jl")

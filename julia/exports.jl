@@ -20,5 +20,4 @@ const QUALIFIED_NAMES = (
     (:cuda_functional, :rank, :nranks, :trace, :pending)...,
 )
 
-# Julia 1.10 cannot parse the keyword.
-VERSION >= v"1.11" && eval(Expr(:public, QUALIFIED_NAMES...))
+declare_public(QUALIFIED_NAMES)

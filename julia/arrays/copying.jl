@@ -57,7 +57,7 @@ const InMemory = Union{Array, BitArray, View}
 const HostArray = Union{
     InMemory,
     SubArray{<:Any, <:Any, <:InMemory},
-    LinearAlgebra.AdjOrTrans{<:Any, <:InMemory},
+    AdjOrTrans{<:Any, <:InMemory},
 }
 
 # Any array reaches the engine whole, and not element by element.

@@ -10,14 +10,7 @@ const Writable = Union{NDArray, Gathered}
 const Wrapped = Union{around(MATRICES, Writable), around(FLIPS, SparseNDArray)}
 const WrappedOnHost = around((MATRICES..., FLIPS...), DenseArray)
 const Bare = Union{DenseArray, BitArray, SubArray{<:Any, <:Any, <:DenseArray}}
-const Setting = Union{
-    Number,
-    Tuple,
-    Pair,
-    Symbol,
-    AbstractRange,
-    LinearAlgebra.PivotingStrategy,
-}
+const Setting = Union{Number, Tuple, Pair, Symbol, AbstractRange, PivotingStrategy}
 const Others = Vararg{Union{Setting, Stored, Bare}}
 const StoredMatrix = Union{NDMatrix, Row, Gathered{2}, SparseNDArray{<:Any, 2}}
 
@@ -169,7 +162,7 @@ let here = @__MODULE__
     )
     compute(base("kron"), (Stored, Host), (Host, Stored))
     Reshaped = Union{
-        Base.ReshapedArray{<:Any, <:Any, <:Stored},
+        ReshapedArray{<:Any, <:Any, <:Stored},
         PermutedDimsArray{<:Any, <:Any, <:Any, <:Any, <:Stored},
     }
     sources = Union{
@@ -178,7 +171,7 @@ let here = @__MODULE__
         Reshaped,
         Gathered,
         AbstractRange,
-        Base.ReshapedArray{<:Any, <:Any, <:Bare},
+        ReshapedArray{<:Any, <:Any, <:Bare},
         HostArray,
     }
     by(copy_whole!, true)(base("copyto!"), (Writable, sources), (Gathered, NDArray))

@@ -42,7 +42,7 @@ rewrap(g, a::LinearAlgebra.Tridiagonal{<:Any, <:Stored}) = LinearAlgebra.Tridiag
     g(a.d),
     g(a.du),
 )
-rewrap(g, a::Base.ReshapedArray{<:Any, <:Any, <:Stored}) = reshape(g(parent(a)), size(a))
+rewrap(g, a::ReshapedArray{<:Any, <:Any, <:Stored}) = reshape(g(parent(a)), size(a))
 rewrap(g, a::PermutedDimsArray{<:Any, <:Any, order}) where {order} = PermutedDimsArray(
     rewrap(g, parent(a)),
     order,

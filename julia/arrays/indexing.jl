@@ -34,7 +34,7 @@ function take_each(@nospecialize(x::NDArray), @nospecialize(indices::Tuple))
     end
     part = addressed(x, Val(length(indices)))
     for (d, index) in enumerate(indices)
-        index isa Base.Slice || (part = take(part, collect(index), d))
+        index isa Slice || (part = take(part, collect(index), d))
     end
     return part
 end
@@ -102,7 +102,7 @@ function assign_at!(x::NDArray{T}, values, indices::Tuple) where {T}
             "cannot assign one value to many elements with =; use .= instead",
         ))
     end
-    Base.setindex_shape_check(values, map(length, indices)...)
+    setindex_shape_check(values, map(length, indices)...)
     # Converting or reshaping an array of the engine is a call of its own.
     arrays = values isa NDArray{T} && is_contiguous(values) ? () : engine_arrays((values,))
     write() = assign_part!(x, as_ndarray(T, values, x), indices)

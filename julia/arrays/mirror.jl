@@ -58,7 +58,7 @@ from_bits(::Type{Bool}, bits::Int) = bits != 0
 from_bits(::Type{T}, bits::Int) where {T <: Integer} = bits % T
 from_bits(::Type{T}, bits::Int) where {T <: AbstractFloat} = reinterpret(
     T,
-    bits % Base.uinttype(T),
+    bits % uinttype(T),
 )
 
 # One wait and one copy serve a whole loop, unless its body writes to `x`.

@@ -33,7 +33,7 @@ Base.convert(::Type{A}, a::AbstractArray) where {A <: NDArray} = a isa A ? a : A
 copy_key(x::NDArray) = (NDArray, (@native copy_key(x)::Vector{Any})...)
 
 # As in Base, views of one array become views of one copy of all of it.
-function Base.deepcopy_internal(x::NDArray, seen::IdDict)
+function deepcopy_internal(x::NDArray, seen::IdDict)
     haskey(seen, x) && return seen[x]::typeof(x)
     key = copy_key(x)
     twin = @queue deep_copy(x, get(seen, key, nothing))::typeof(x)
@@ -48,10 +48,10 @@ function Serialization.serialize(s::Serialization.AbstractSerializer, x::NDArray
         read_values(x)
     else
         # The table keeps `x`, so that no other storage can get its key.
-        values, _ = get!(() -> (read_values(whole[1]), x), s.table, copy_key(x))
+        values, _ = get!(() -> (read_values(whole[1]), x), stream_table(s), copy_key(x))
         (values, size(x), Vector{Int}(whole[2]))
     end
-    Serialization.serialize_cycle_header(s, x) && return nothing
+    serialize_cycle_header(s, x) && return nothing
     return Serialization.serialize(s, content)
 end
 
@@ -60,12 +60,14 @@ function Serialization.deserialize(
     s::Serialization.AbstractSerializer,
     ::Type{A},
 ) where {A <: NDArray}
-    slot = pop!(s.pending_refs)
+    slot = take_slot!(s)
     content = Serialization.deserialize(s)
-    content isa Array && return s.table[slot] = A(content)
+    content isa Array && return stream_table(s)[slot] = A(content)
     values, dims, strides = content
-    whole = get!(() -> NDArray(values), s.table, values)
+    whole = get!(() -> NDArray(values), stream_table(s), values)
     order = sortperm(strides; by = abs)
     x = permuted(reshape(whole, dims[order]), Tuple(invperm(order)))
-    return s.table[slot] = any(<(0), strides) ? reversed(x, findall(<(0), strides)) : x
+    return stream_table(s)[slot] = any(<(0), strides) ?
+        reversed(x, findall(<(0), strides)) :
+        x
 end

@@ -64,7 +64,7 @@ end
 const HostMatrix = Union{
     StridedMatrix,
     BitMatrix,
-    LinearAlgebra.AdjOrTrans{<:Any, <:StridedMatrix},
+    AdjOrTrans{<:Any, <:StridedMatrix},
     Gathered{2},
 }
 

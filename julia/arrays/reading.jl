@@ -36,10 +36,10 @@ function reader(frames::Vector{Base.StackTraces.StackFrame})
         file = string(frame.file)
         if startswith(file, package)
             basename(dirname(file)) in ("autodiff", "operators") && break
-        elseif !(occursin("/stdlib/v", file) || (!isabspath(file) && endswith(file, ".jl")))
+        elseif !is_library_file(file)
             break
         end
-        is_public = any(m -> Base.isexported(m, frame.func), Base.loaded_modules_array())
+        is_public = any(m -> Base.isexported(m, frame.func), loaded_modules_array())
         is_public && !(frame.func in (:|>, :ComposedFunction)) && (name = frame.func)
     end
     return name

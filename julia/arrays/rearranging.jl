@@ -10,7 +10,7 @@ rearranged(f, x::NDArray, arguments...; kwargs...) = x[f(
 Base.repeat(x::NDArray, counts::Integer...) = rearranged(repeat, x, counts...)
 Base.repeat(x::NDArray; kwargs...) = rearranged(repeat, x; kwargs...)
 
-for Shifts in (Real, Base.DimsInteger, AbstractVector{<:Integer})
+for Shifts in (Real, DimsInteger, AbstractVector{<:Integer})
     @eval Base.circshift(x::NDArray, shifts::$Shifts) = rearranged(circshift, x, shifts)
 end
 
@@ -39,8 +39,8 @@ end
 const Leading = Union{NDVector, NDMatrix, Row}
 
 for f in (:typed_vcat, :typed_hcat)
-    @eval function Base.$f(::Type{T}, x::Leading, rest::AbstractVecOrMat...) where {T}
-        join() = invoke(Base.$f, Tuple{Type{T}, Vararg{AbstractVecOrMat}}, T, x, rest...)
+    @eval function $f(::Type{T}, x::Leading, rest::AbstractVecOrMat...) where {T}
+        join() = invoke($f, Tuple{Type{T}, Vararg{AbstractVecOrMat}}, T, x, rest...)
         return one_step(join, engine_arrays((x, rest...))...)
     end
 end
@@ -53,12 +53,7 @@ end
 Base.hvncat(dim::Int, x::NDArray, rest...) = cat(x, rest...; dims = dim)
 
 for Block in (Any, AbstractVecOrMat)
-    @eval function Base.typed_hvcat(
-        ::Type{T},
-        rows::Dims,
-        x::Leading,
-        rest::$Block...,
-    ) where {T}
+    @eval function typed_hvcat(::Type{T}, rows::Dims, x::Leading, rest::$Block...) where {T}
         return join_blocks(T, rows, Any[x, rest...])
     end
 end

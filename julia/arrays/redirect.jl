@@ -56,39 +56,36 @@ end
 
 # The signatures of the calls that `other` keeps from `ours`, the method of `r`, and should not.
 function clashes(r::Redirect, ours::Method, other::Method)
-    common = other === ours ? Union{} : typeintersect(ours.sig, other.sig)
-    (common === Union{} || Base.morespecific(ours.sig, other.sig)) && return Any[]
-    is_clash = if Base.morespecific(other.sig, ours.sig)
+    own, rival = method_signature(ours), method_signature(other)
+    common = other === ours ? Union{} : typeintersect(own, rival)
+    (common === Union{} || morespecific(own, rival)) && return Any[]
+    is_clash = if morespecific(rival, own)
         r.overrules && !startswith(string(nameof(other.module)), "NativeOps")
     else
         Base.isambiguous(ours, other)
     end
-    return is_clash ? Base.uniontypes(common) : Any[]
+    return is_clash ? uniontypes(common) : Any[]
 end
 
 function exact_method(f, signature)
     for m in methods(f)
-        m.sig == signature && return m
+        method_signature(m) == signature && return m
     end
     return nothing
 end
 
 # Defines the method of `r` in `mod`.
 function define(mod::Module, r::Redirect)
-    variables, body = Any[], r.signature
-    while body isa UnionAll
-        push!(variables, declaration(body.var))
-        body = body.body
-    end
+    variables, types = opened_signature(r.signature)
     declared, passed = Any[], Any[]
-    if any(m -> !isempty(Base.kwarg_decl(m)), methods(r.f))
+    if any(m -> !isempty(kwarg_decl(m)), methods(r.f))
         foreach(list -> push!(list, Expr(:parameters, :(kwargs...))), (declared, passed))
     end
     push!(passed, r.f)
-    for (index, T) in enumerate(collect(Any, body.parameters)[2:end])
+    for (index, T) in enumerate(types[2:end])
         name = Symbol(:argument, index)
         push!(declared, :($name::$(spelled(T))))
-        push!(passed, Base.isvarargtype(T) ? :($name...) : name)
+        push!(passed, isvarargtype(T) ? :($name...) : name)
     end
     # The method has the function's name, so that errors and backtraces show it.
     head = Expr(:call, GlobalRef(parentmodule(r.f), nameof(r.f)), declared...)
@@ -97,18 +94,5 @@ function define(mod::Module, r::Redirect)
     Core.eval(mod, Expr(:function, Expr(:where, head, variables...), call))
     return r
 end
-
-# A type as an expression, in which its free variables are names.
-spelled(v::TypeVar) = Symbol(v.name, objectid(v))
-
-function spelled(T)
-    Base.isvarargtype(T) && return :(Vararg{$(spelled(Base.unwrapva(T)))})
-    T isa Type && Base.has_free_typevars(T) || return QuoteNode(T)
-    T isa Union && return :(Union{$(spelled(T.a)), $(spelled(T.b))})
-    T isa UnionAll && return Expr(:where, spelled(T.body), declaration(T.var))
-    return Expr(:curly, T.name.wrapper, Any[spelled(p) for p in T.parameters]...)
-end
-
-declaration(v::TypeVar) = :($(spelled(v.lb)) <: $(spelled(v)) <: $(spelled(v.ub)))
 
 @specialize

@@ -62,7 +62,7 @@ for f in (:(Base.getindex), :(Base.view), :(Base.iterate))
     @eval $f(r::Row, arguments::Vararg{Any, N}) where {N} = $f(r.matrix, arguments...)
 end
 
-for f in (:device, :free!, :on_host, :(Base.wait), :(Base.collect), :(Base.dataids))
+for f in (:device, :free!, :on_host, :(Base.wait), :(Base.collect), :dataids)
     @eval $f(r::Row) = $f(r.matrix)
 end
 
@@ -70,7 +70,7 @@ for f in (:sum, :prod, :maximum, :minimum, :cumsum, :reverse, :sort)
     @eval Base.$f(r::Row; kwargs...) = $f(r.matrix; kwargs...)
 end
 
-for Shifts in (Real, Base.DimsInteger, AbstractVector{<:Integer})
+for Shifts in (Real, DimsInteger, AbstractVector{<:Integer})
     @eval Base.circshift(r::Row, shifts::$Shifts) = circshift(r.matrix, shifts)
 end
 

@@ -184,15 +184,11 @@ Base.getindex(
     index::Vararg{Int, N},
 ) where {T, N} = RowSparseArray{T, N}(cached_entries(x), size(x))[index...]
 
-Base.deepcopy_internal(x::SparseNDArray, seen::IdDict) = get!(
-    () -> copy(x),
-    seen,
-    x,
-)::typeof(x)
+deepcopy_internal(x::SparseNDArray, seen::IdDict) = get!(() -> copy(x), seen, x)::typeof(x)
 
 function Serialization.serialize(s::Serialization.AbstractSerializer, x::SparseNDArray)
     entries = Entries(x)
-    Serialization.serialize_cycle_header(s, x) && return nothing
+    serialize_cycle_header(s, x) && return nothing
     return Serialization.serialize(s, as_parts(entries, size(x)))
 end
 
@@ -200,7 +196,7 @@ function Serialization.deserialize(
     s::Serialization.AbstractSerializer,
     ::Type{A},
 ) where {A <: SparseNDArray}
-    slot = pop!(s.pending_refs)
+    slot = take_slot!(s)
     parts = Serialization.deserialize(s)
-    return s.table[slot] = @queue sparse_array(parts)::A
+    return stream_table(s)[slot] = @queue sparse_array(parts)::A
 end

@@ -10,7 +10,7 @@ const Gathered{N} = SubArray{<:Any, N, <:NDArray}
 const StridedIndex = Union{Integer, OrdinalRange{<:Integer}}
 
 Base.IndexStyle(::Type{<:NDArray}) = IndexLinear()
-Base.dataids(x::NDArray) = ((@native storage_id(x)::Int) % UInt,)
+dataids(x::NDArray) = ((@native storage_id(x)::Int) % UInt,)
 
 is_contiguous(x::NDArray) = @native is_contiguous(x)::Bool
 

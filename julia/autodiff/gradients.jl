@@ -60,8 +60,8 @@ end
 
 # A function's name, or where it was written if it has none. It shows nothing that it has captured.
 function described(@nospecialize(f))
-    name = string(f isa Function ? nameof(f) : nameof(typeof(f)))
-    startswith(name, '#') || return name
+    name = f isa Function ? nameof(f) : nameof(typeof(f))
+    is_generated_name(name) || return string(name)
     method = first(methods(f))
     return "the function at $(method.file):$(method.line)"
 end

@@ -29,7 +29,7 @@ struct Mapped{T, N} <: DotOp{T}
 end
 
 function forward(op::Mapped, in_data, (y,))
-    Base.invoke_in_world(op.world, copyto!, y, fill_placeholders(op.tree, in_data, op.dims))
+    invoke_in_world(op.world, copyto!, y, fill_placeholders(op.tree, in_data, op.dims))
     return nothing
 end
 
@@ -54,7 +54,7 @@ Base.@nospecializeinfer function dual_slopes(
     inputs[index] = dot_call(unit_slope, Any[inputs[index], origins], nothing)
     try
         duals = fill_placeholders(tree, inputs, size(y))
-        return Base.invoke_in_world(world, checked_slopes, duals, y, first_origin)
+        return invoke_in_world(world, checked_slopes, duals, y, first_origin)
     catch e
         e isa Union{MethodError, TypeError} || rethrow()
         no_slope(tree.f, first(split(sprint(showerror, e), '\n')))

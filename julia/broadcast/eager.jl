@@ -102,7 +102,7 @@ end
 # A deep copy that shares what is no plain data, such as channels, streams and `NDArray`s.
 function copy_state(@nospecialize(tree))
     shared = reachable(Union{Opaque, AnyNDArray}, tree)
-    return Base.deepcopy_internal(tree, IdDict{Any, Any}(x => x for x in shared))
+    return deepcopy_internal(tree, IdDict{Any, Any}(x => x for x in shared))
 end
 
 # The slopes of `y`, from a run with the random numbers of the run that gave it.
@@ -116,7 +116,7 @@ function replay_slopes(
     after = copy(Random.default_rng())
     copy!(Random.default_rng(), rng)
     try
-        slopes = dual_slopes(tree, index, inputs, y, Base.get_world_counter())
+        slopes = dual_slopes(tree, index, inputs, y, get_world_counter())
         if !isempty(reachable(Dual, tree))
             message = "$(described(tree.f)) keeps values of an array that is being differentiated. The " *
                 "gradient follows only what it returns, and takes those for constants."

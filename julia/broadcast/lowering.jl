@@ -65,8 +65,8 @@ Base.@nospecializeinfer function lower!(
     if X <: Broadcasted
         types = collect(Any, fieldtypes(fieldtype(X, :args)))
         sources = Any[:($source.args[$index]) for index in eachindex(types)]
-        return lower_call!(out, X.parameters[3], types, sources)
-    elseif X <: Base.RefValue
+        return lower_call!(out, type_parameters(X)[3], types, sources)
+    elseif X <: RefValue
         return eltype(X) <: Number ? lower!(out, eltype(X), :($source[])) : nothing
     elseif X <: Element
         push!(out.scalars, :($(X <: Integer ? Int64 : Float64)($source)))
@@ -90,13 +90,13 @@ Base.@nospecializeinfer function lower_call!(
         count == 1 && lower!(out, types[1], sources[1]) !== nothing || return nothing
         return emit!(out, "convert,1", type_argument(F))
     elseif F === typeof(Base.literal_pow)
-        count == 3 && types[1] === Base.RefValue{typeof(^)} || return nothing
+        count == 3 && types[1] === RefValue{typeof(^)} || return nothing
         return lower_literal_power!(out, types[2], sources[2], eltype(types[3]))
-    elseif count == 2 && any(X -> X <: Base.RefValue{<:Type}, types)
+    elseif count == 2 && any(X -> X <: RefValue{<:Type}, types)
         return lower_conversion!(out, F, types, sources)
     end
     count in get(KERNELS, F, 1:0) || return nothing
-    f, samples = F.instance, Any[]
+    f, samples = only_instance(F), Any[]
     for (index, X) in enumerate(types)
         sample = lower_operand!(out, f, X, sources[index])
         sample === nothing && return nothing
@@ -137,7 +137,7 @@ Base.@nospecializeinfer function lower_literal_power!(
 )
     T = lower!(out, X, source)
     T !== nothing && V <: Val && isconcretetype(V) || return nothing
-    power = V.parameters[1]
+    power = type_parameters(V)[1]
     power isa Int && abs(power) <= typemax(Int32) || return nothing
     return emit!(
         out,
@@ -158,17 +158,17 @@ Base.@nospecializeinfer function lower_conversion!(
         F <: Union{map(typeof, (convert, round, floor, ceil, trunc))...} ||
         return nothing
     target, value = wraps ? (2, 1) : (1, 2)
-    types[target] <: Base.RefValue || return nothing
+    types[target] <: RefValue || return nothing
     T, S = type_argument(eltype(types[target])), lower!(out, types[value], sources[value])
     is_element(T) && S !== nothing && !(wraps && T === Bool) || return nothing
     samples = wraps ? Any[one(S), T] : Any[T, one(S)]
-    name = wraps ? :identity : nameof(F.instance)
-    return emit!(out, "$name,1", result_type(F.instance, samples))
+    name = wraps ? :identity : nameof(only_instance(F))
+    return emit!(out, "$name,1", result_type(only_instance(F), samples))
 end
 
 # `T`, given `Type{T}`.
 type_argument(@nospecialize(X)) = X isa DataType && X <: Type && !isconcretetype(X) ?
-    X.parameters[1] :
+    type_parameters(X)[1] :
     nothing
 
 # The type of `f(samples...)`, or `nothing` if Base has no such method. Inference is not allowed

@@ -52,18 +52,18 @@ Base.@nospecializeinfer function ndarrays_of(@nospecialize(x), found::Vector{Any
 end
 
 Base.@nospecializeinfer function element_type_of(@nospecialize(x))
-    return invokelatest(Base.promote_op, element_of, typeof(x))
+    return invokelatest(promote_op, element_of, typeof(x))
 end
 
 # The element type that inference gives `bc`. A union of those that arrays can hold is promoted.
 @inline function inferred_element(bc::Broadcasted)
-    T = Base.promote_op(element_of, typeof(bc))
-    return T isa Union && T <: Element ? promote_type(Base.uniontypes(T)...) : T
+    T = promote_op(element_of, typeof(bc))
+    return T isa Union && T <: Element ? promote_type(uniontypes(T)...) : T
 end
 
 # For inference only: one element of a dot expression.
-element_of(x) = Base.inferencebarrier(nothing)::eltype(x)
-element_of(x::Base.RefValue) = x[]
+element_of(x) = inferencebarrier(nothing)::eltype(x)
+element_of(x::RefValue) = x[]
 element_of(bc::Broadcasted) = bc.f(map(element_of, bc.args)...)
 
 # What the functions of an expression may do with mutable state, by the type of the expression. An
@@ -73,7 +73,7 @@ const STATE_USES_LOCK = ReentrantLock()
 
 Base.@nospecializeinfer function state_use(@nospecialize(x))
     x isa Broadcasted || return STATELESS
-    world = Base.get_world_counter()
+    world = get_world_counter()
     known = @lock STATE_USES_LOCK get(STATE_USES, typeof(x), nothing)
     known !== nothing && known[1] == world && return known[2]
     use = maximum(state_use, operands_of(x); init = own_state_use(x))::StateUse
@@ -84,8 +84,7 @@ end
 # The same for the outermost function alone.
 Base.@nospecializeinfer function own_state_use(@nospecialize(bc))
     types = Any[element_type_of(arg) for arg in operands_of(bc)]
-    is_plain(T) = T isa Union ? is_plain(T.a) && is_plain(T.b) : T <: Element
-    haskey(KERNELS, typeof(bc.f)) && all(is_plain, types) && return STATELESS
+    haskey(KERNELS, typeof(bc.f)) && all(T -> T <: Element, types) && return STATELESS
     any(T -> T === Union{}, types) && return STATELESS
     return inferred_state_use(bc.f, Tuple{types...})
 end

@@ -8,7 +8,7 @@
 end
 
 function run_unfused!(dest::NDArray{T, N}, bc::Broadcasted) where {T, N}
-    Broadcast.check_broadcast_axes(axes(dest), bc.args...)
+    check_broadcast_axes(axes(dest), bc.args...)
     unfused_step(bc, T, size(dest), dest)
     return dest
 end
@@ -85,7 +85,7 @@ Base.@nospecializeinfer function queue_mapped(
         x -> x isa Union{AbstractArray, Ref} ? invokelatest(snapshot, x) : x,
         tree,
     )
-    op = invokelatest(Mapped{T, length(dims)}, tree, dims, Base.get_world_counter())
+    op = invokelatest(Mapped{T, length(dims)}, tree, dims, get_world_counter())
     return invokelatest(op, inputs...)
 end
 

@@ -10,16 +10,16 @@ const Opaque = Union{
     Symbol,
     AbstractChannel,
     Base.AbstractLock,
-    Base.GenericCondition,
+    GenericCondition,
     Method,
-    Core.MethodInstance,
-    Core.TypeName,
+    MethodInstance,
+    TypeName,
     Handle,
     View,
 }
 
 function could_hold(@nospecialize(T), seen::Base.IdSet{Any} = Base.IdSet{Any}())
-    T isa Union && return could_hold(T.a, seen) || could_hold(T.b, seen)
+    T isa Union && return any(S -> could_hold(S, seen), uniontypes(T))
     (T <: Union{Opaque, Number} || T in seen) && return false
     T <: AnyNDArray && return true
     push!(seen, T)
@@ -87,7 +87,7 @@ function wanted_elements(is_wanted::F, x::AbstractArray{T}) where {F, T}
     for index in eachindex(x)
         isassigned(x, index) || continue
         item = x[index]
-        address = object_word(typeof(item)).bits
+        address = UInt(address_of(typeof(item)))
         address in unwanted && continue
         if is_wanted(typeof(item))::Bool
             push!(found, Pair{Any, Any}(index, item))

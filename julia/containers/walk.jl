@@ -40,7 +40,7 @@ function map_entries(f, @nospecialize(container))
     mapped = Any[f(value) for value in values(container)]
     Value = all(item -> item isa valtype(container), mapped) ?
         valtype(container) :
-        mapreduce(typeof, Base.promote_typejoin, mapped)
+        mapreduce(typeof, promote_typejoin, mapped)
     result = empty(container, keytype(container), Value)
     for (key, item) in zip(keys(container), mapped)
         result[key] = item

@@ -36,7 +36,7 @@ struct OperatorError <: Exception
     failure::Handle
 end
 
-error_kind(@nospecialize(reply)) = (reply::Core.SimpleVector)[1]::String
+error_kind(@nospecialize(reply)) = (reply::SimpleVector)[1]::String
 
 function exception(reply::Vector{Any})
     kind = reply[1]::String
@@ -92,11 +92,7 @@ function Base.showerror(io::IO, e::OperatorError)
     print(io, "\ncaused by: ")
     showerror(io, e.cause)
     if is_local(e) && !isempty(e.backtrace)
-        frames = stacktrace(convert(
-            Vector{Union{Ptr{Nothing}, Base.InterpreterIP}},
-            e.backtrace,
-        ))
-        Base.show_backtrace(io, within_callback(frames))
+        show_backtrace(io, within_callback(frames_of(e.backtrace)))
         println(io)
     end
     if origin === nothing
@@ -120,26 +116,13 @@ end
 # The innermost lines of the user's program that lead to the present call.
 function calling_lines()
     package = dirname(dirname(@__DIR__))
-    base = joinpath(Sys.BINDIR, Base.DATAROOTDIR, "julia", "base")
     function is_users(frame)
         file = string(frame.file)
         any(folder -> startswith(file, joinpath(package, folder, "")), ("julia", "ext")) &&
             return false
-        return isabspath(file) ?
-            !occursin("/julia/stdlib/", file) :
-            !isfile(joinpath(base, file))
+        return !is_library_file(file)
     end
-    frames = within_callback(stacktrace())
-    top = findfirst(frame -> frame.func === Symbol("top-level scope"), frames)
-    if top !== nothing
-        # Julia's interpreter lists the macros of a top-level statement after it, outermost first.
-        beyond = findnext(
-            frame -> frame.func !== Symbol("macro expansion"),
-            frames,
-            top + 1,
-        )
-        frames = reverse!(frames[1:(something(beyond, length(frames) + 1) - 1)], top)
-    end
+    frames = within_statement(within_callback(stacktrace()))
     frames = first(filter(is_users, frames), 3)
     return String["$(frame.func) at $(frame.file):$(frame.line)" for frame in frames]
 end

@@ -15,37 +15,14 @@ end
 
 function start_keepers()
     is_precompiling() && return nothing
-    KEEPER_TYPE[] = @ccall jl_new_foreign_type(
-        :Keeper::Any,
-        (@__MODULE__)::Any,
-        Any::Any,
-        C_NULL::Ptr{Cvoid},
-        cglobal((:nativeops_sweep_keeper, LIBRARY))::Ptr{Cvoid},
-        0::Cint,
-        0::Cint,
-    )::Any
-    after = cglobal((:nativeops_free_swept, LIBRARY))
-    @ccall jl_gc_set_cb_post_gc(after::Ptr{Cvoid}, 1::Cint)::Cvoid
+    KEEPER_TYPE[] = new_foreign_type(:Keeper, cglobal((:nativeops_sweep_keeper, LIBRARY)))
+    call_after_collections(cglobal((:nativeops_free_swept, LIBRARY)))
     return nothing
 end
 
 @inline function new_keeper(pointer::Ptr{Cvoid})
     type = KEEPER_TYPE[]
-    type === nothing && return savable_keeper(pointer)
-    thread = Core.getptls()
-    keeper = @ccall jl_gc_alloc_typed(
-        thread::Ptr{Cvoid},
-        sizeof(pointer)::Csize_t,
-        type::Any,
-    )::Any
-    GC.@preserve keeper begin
-        unsafe_store!(
-            Ptr{Ptr{Cvoid}}(@ccall jl_value_ptr(keeper::Any)::Ptr{Cvoid}),
-            pointer,
-        )
-    end
-    @ccall jl_gc_schedule_foreign_sweepfunc(thread::Ptr{Cvoid}, keeper::Any)::Cvoid
-    return keeper
+    return type === nothing ? savable_keeper(pointer) : new_foreign_object(type, pointer)
 end
 
 @noinline function savable_keeper(pointer::Ptr{Cvoid})
@@ -55,10 +32,10 @@ end
 end
 
 # A copy shares the Rust value, and another process gets a handle to nothing.
-Base.deepcopy_internal(handle::Handle, ::IdDict) = handle
+deepcopy_internal(handle::Handle, ::IdDict) = handle
 
 function Serialization.serialize(s::Serialization.AbstractSerializer, ::Handle)
-    return Serialization.serialize_type(s, Handle)
+    return serialize_type(s, Handle)
 end
 
 Serialization.deserialize(::Serialization.AbstractSerializer, ::Type{Handle}) = Handle(

@@ -11,11 +11,8 @@ const LIBRARY = joinpath(
     dirname(dirname(@__DIR__)),
     "deps",
     "lib",
-    "libnativeops-$(VERSION.major).$(VERSION.minor).so",
+    "libnativeops-$(JULIA_SERIES).so",
 )
-
-# Whether this process is precompiling a package: this one, or one that uses it.
-is_precompiling() = ccall(:jl_generating_output, Cint, ()) == 1
 
 struct Word
     tag::UInt32
@@ -37,11 +34,7 @@ struct Bulk
     array::Array
 end
 
-object_word(@nospecialize(x)) = Word(
-    TAG_VALUE,
-    0,
-    UInt(ccall(:jl_value_ptr, Ptr{Cvoid}, (Any,), x)),
-)
+object_word(@nospecialize(x)) = Word(TAG_VALUE, 0, UInt(address_of(x)))
 
 word(::Nothing) = Word(TAG_NOTHING, 0, 0)
 word(x::Bool) = Word(TAG_BOOL, 0, x)
@@ -180,7 +173,7 @@ end
 
 function unpack(@nospecialize(object))
     object isa Ptr{Cvoid} && return adopt(Any, object)
-    object isa Core.SimpleVector || return object
+    object isa SimpleVector || return object
     items = Vector{Any}(undef, length(object))
     for index in eachindex(items)
         items[index] = unpack(object[index])
@@ -202,10 +195,10 @@ end
 @noinline throw_reply(@nospecialize(object)) = throw(exception(unpack(object)))
 
 function native(::Type{R}, f::Ptr{Cvoid}, args::Tuple) where {R}
-    Base.sigatomic_begin()
+    sigatomic_begin()
     answer, object = call_native(f, args)
     result = unpack(R, answer, object)
-    Base.sigatomic_end()
+    sigatomic_end()
     return result
 end
 
@@ -224,18 +217,18 @@ Retry() = Retry(false, 0)
 end
 
 function queue(::Type{R}, f::Ptr{Cvoid}, args::Tuple, retry::Retry) where {R}
-    Base.sigatomic_begin()
+    sigatomic_begin()
     answer, object = call_native(f, args)
     if answer.tag == TAG_ERROR && error_kind(object) == "busy"
-        Base.sigatomic_end()
+        sigatomic_end()
         return give_way(retry)
     elseif answer.tag == TAG_ERROR && error_kind(object) == "memory" && !retry.has_reclaimed
-        Base.sigatomic_end()
+        sigatomic_end()
         reclaim_memory()
         return Retry(true, retry.waits)
     end
     result = unpack(R, answer, object)
-    Base.sigatomic_end()
+    sigatomic_end()
     answer.attention == 0 || keep_pace()
     return result
 end

@@ -14,11 +14,11 @@ const ROOTS = RootTable(Threads.SpinLock(), Any[], Int[], Vector{Int}(undef, 256
 const SPARE_ROOTS = 32
 
 @inline function with_roots(f::F) where {F}
-    Base.sigatomic_begin()
+    sigatomic_begin()
     @inline lock(ROOTS.lock)
     result = f()
     @inline unlock(ROOTS.lock)
-    Base.sigatomic_end()
+    sigatomic_end()
     return result
 end
 
@@ -54,13 +54,13 @@ end
 
 # The id under which `object` stays alive until Rust, which must get the id exactly once, drops it.
 function root(@nospecialize(object))
-    Base.sigatomic_begin()
+    sigatomic_begin()
     @inline lock(ROOTS.lock)
     isempty(ROOTS.vacant) && find_vacancies()
     id = pop!(ROOTS.vacant)
     root_slots()[id] = object
     @inline unlock(ROOTS.lock)
-    Base.sigatomic_end()
+    sigatomic_end()
     return id
 end
 

@@ -9,7 +9,7 @@ function read_attribute(@nospecialize(T::Type), text::AbstractString)
     Nothing <: T && word == "None" && return nothing
     # An abstract type or a union takes the first of these that it admits.
     guesses = (Int, Float64, Bool, startswith(word, '[') ? Vector : Tuple, String)
-    candidates = [filter(S -> S <: T, collect(guesses)); Base.uniontypes(T)]
+    candidates = [filter(S -> S <: T, collect(guesses)); uniontypes(T)]
     for S in sort(candidates; by = S -> S <: Union{AbstractString, Symbol})
         value = read_exactly(S, S <: AbstractString ? text : word)
         value isa T && !(value isa Unreadable) && return value
@@ -37,7 +37,7 @@ end
 function read_items(@nospecialize(T::Type), text::AbstractString)
     items = split_items(text)
     items === nothing && return Unreadable()
-    is_fixed = T isa DataType && T <: Tuple && !Base.isvatuple(T)
+    is_fixed = T isa DataType && T <: Tuple && !isvatuple(T)
     is_fixed && fieldcount(T) != length(items) && return Unreadable()
     values = map(enumerate(items)) do (i, item)
         S = T <: Tuple ? fieldtype(T, i) : eltype(T)

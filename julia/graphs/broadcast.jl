@@ -61,7 +61,7 @@ end
 function broadcast_node(@nospecialize(f), args::Vector{Any})
     x = args[1]
     if f === Base.literal_pow
-        return broadcast_node(^, Any[args[2], only(typeof(args[3]).parameters)])
+        return broadcast_node(^, Any[args[2], only(type_parameters(typeof(args[3])))])
     elseif length(args) == 1
         f in (identity, +) && return x
         f isa Type &&
@@ -130,13 +130,12 @@ uses_ndarrays(::Elementwise) = true
 
 function infer_shape(::Elementwise, shapes)
     known = map(shape -> something(shape, shapes[1]), shapes)
-    return known,
-        [map(length, Broadcast.broadcast_shape((Base.OneTo.(s) for s in known)...))]
+    return known, [map(length, broadcast_shape((Base.OneTo.(s) for s in known)...))]
 end
 
 function infer_type(op::Elementwise, types)
     known = map(T -> something(T, types[1]), types)
-    return known, [Base.promote_op(op.f, fill_holes(typeof, op, known)...)]
+    return known, [promote_op(op.f, fill_holes(typeof, op, known)...)]
 end
 
 # The element types are not known until the graph runs, so this asks about both usual ones.

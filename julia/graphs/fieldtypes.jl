@@ -8,7 +8,7 @@ const FIELD_TYPES = "__field_types__"
 const NAMED_TYPES = Dict{String, Type}(
     string(T) => T
     for T in (
-        Base.BitInteger_types...,
+        BitInteger_types...,
         (BigInt, Bool, Float16, Float32, Float64, BigFloat, String, Symbol, Nothing)...,
     )
 )
@@ -17,7 +17,7 @@ const NAMED_TYPES = Dict{String, Type}(
 function write_type(@nospecialize(T::Type))
     T in values(NAMED_TYPES) && return string(T)
     isconcretetype(T) && T <: Union{Tuple, Vector} || return nothing
-    items = Any[write_type(S) for S in (T <: Tuple ? T.parameters : (eltype(T),))]
+    items = Any[write_type(S) for S in (T <: Tuple ? type_parameters(T) : (eltype(T),))]
     nothing in items && return nothing
     return T <: Tuple ? "($(join(items, ", ")))" : "[$(only(items))]"
 end

@@ -206,7 +206,7 @@ end
 
 # `a, b = g` takes the outputs apart. A graph has no `iterate` or `length`, with which code written
 # for arrays would take its outputs for elements.
-Base.indexed_iterate(g::Graph, i::Int, _ = 1) = (g[i], i + 1)
+indexed_iterate(g::Graph, i::Int, _ = 1) = (g[i], i + 1)
 
 function Base.size(::Graph, dims...)
     throw(ArgumentError(

@@ -85,7 +85,7 @@ function run_graph(g::Graph, @nospecialize(params), @nospecialize(inputs::NamedT
     # A plan lasts until a method is defined. An operator that was bound inside a scope or under a
     # logger would carry those into later runs, so there it is bound each time.
     host = has_julia_nodes ?
-        (Base.get_world_counter(), dynamic_scope() !== nothing) :
+        (get_world_counter(), dynamic_scope() !== nothing) :
         (UInt(0), false)
     run, reply = @queue graph_run(g.handle, arrays, host)::Vector{Any}
     if run isa Handle

@@ -23,7 +23,7 @@ end
 # Whether a file has an array for this leaf. Any other is a constant, as it is to `gradient`.
 function is_saved(name::Symbol, @nospecialize(leaf))
     (is_array(leaf) || leaf isa Element) && return true
-    leaf isa Union{Number, AbstractArray, Base.RefValue} ||
+    leaf isa Union{Number, AbstractArray, RefValue} ||
         held_arrays(leaf) !== nothing ||
         return false
     advice = leaf isa Number ?

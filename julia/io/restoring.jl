@@ -83,7 +83,7 @@ function first_places(leaves::Vector{Pair{Symbol, Any}}, path::AbstractString)
         array = unwrapped(leaf)
         is_array(array) && ismutable(array) || return index
         first = get!(places, leaf, index)
-        owner = array isa NDArray ? get!(owners, Base.dataids(array), first) : first
+        owner = array isa NDArray ? get!(owners, dataids(array), first) : first
         owner == first && return first
         throw(ArgumentError(
             "$path: $(leaves[owner].first) and $name are views of one array, and would come " *

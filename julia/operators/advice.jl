@@ -12,7 +12,7 @@ data_names(@nospecialize(f)) = f === forward ?
     ["out_grad", "in_data", "out_data", "in_grad"]
 
 # How many arguments `method` takes after the operator.
-data_count(method::Method) = Int(method.nargs) - 2
+data_count(method::Method) = argument_count(method) - 2
 
 function tuple_advice(@nospecialize(f))
     example = f === forward ? "(x,), (y,)" : "(dy,), (x,), (y,), (dx,)"
@@ -48,13 +48,12 @@ input_types(op, signature) = fieldtype(
 
 function misfit(@nospecialize(f), method::Method, @nospecialize(inputs))
     count, needed = data_count(method), length(data_names(f))
-    if !method.isva && !(count in (needed, needed + 1))
+    if !takes_varargs(method) && !(count in (needed, needed + 1))
         arguments = count == 1 ? "1 argument" : "$count arguments"
         return "takes $arguments after the operator, but must take $needed, or $(needed + 1) with ctx"
     end
-    types = Base.unwrap_unionall(method.sig).parameters[max(3, end - needed + 1):end]
-    takes_array(T) = !Base.isvarargtype(T) &&
-        Base.rewrap_unionall(T, method.sig) <: AbstractArray
+    types = argument_types(method)[max(3, end - needed + 1):end]
+    takes_array(T) = T isa Type && T <: AbstractArray
     any(takes_array, types) && return "takes arrays, but $(tuple_advice(f))"
     return "does not accept in_data of type $inputs, or another argument; leave the tuples untyped"
 end
@@ -62,7 +61,7 @@ end
 # Whether `method` is meant to take `ctx`, but is one argument short and so passes for the other form.
 mistakes_context(@nospecialize(f), method::Method) = data_count(method) ==
     length(data_names(f)) &&
-    Base.method_argnames(method)[3] === :ctx
+    method_argnames(method)[3] === :ctx
 
 context_advice(
     @nospecialize(f),
@@ -96,7 +95,7 @@ function failure_advice(
     method = which(f, forms[index])
     mistakes_context(f, method) && return context_advice(f, method)
     source = source_of(method)
-    uses = source === nothing ? Use[] : argument_trail(source, Int(method.nargs)).uses
+    uses = source === nothing ? Use[] : argument_trail(source, argument_count(method)).uses
     if any(use -> is_first_argument(use, (setindex!,)), uses) && e isa MethodError
         return "$(tuple_advice(f)), and write into a result with `.=`"
     end

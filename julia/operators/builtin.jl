@@ -4,7 +4,7 @@ struct Operator
     name::String
     attributes::Vector{Pair{String, String}}
     # Null after precompilation or deserialisation, until `operator_handle` makes it again.
-    handle::Base.RefValue{Handle}
+    handle::RefValue{Handle}
 end
 
 """

@@ -127,11 +127,6 @@ request_arrays(request::Handle) = @native request_arrays(request)::Vector{Any}
     return :((Tuple{Op, $ctx, $(data...)}, Tuple{Op, $(data...)}))
 end
 
-# Whether `f` has a method for the argument types `T`. Unlike `hasmethod`, this folds away whole.
-@generated takes(f, ::Type{T}) where {T <: Tuple} = :(
-    Core._hasmethod($(Tuple{f, fieldtypes(T)...}))
-)
-
 @inline function implements(f::F, op::NativeOp, signature::Signature) where {F}
     with_context, without = method_types(typeof(op), signature, Val(f === backward))
     return takes(f, with_context) || takes(f, without)
@@ -225,12 +220,12 @@ function respond(callback::Callback, request::Handle)
     open = [nothing]
     is_backward = request_head(request).is_backward != 0
     saved = try
-        Base.sigatomic_end()
+        sigatomic_end()
         result = enter_context(request, callback.dynamic_scope) do
             run = is_backward ? run_backward : run_forward
             invokelatest(run, callback.op, callback.signature, request, open)
         end
-        Base.sigatomic_begin()
+        sigatomic_begin()
         result
     catch e
         empty!(open)

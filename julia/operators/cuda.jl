@@ -54,7 +54,7 @@ function compiled(kernel::CudaKernel)
 end
 
 Base.show(io::IO, kernel::CudaKernel) = print(io, "CudaKernel(…, ", repr(kernel.name), ")")
-Base.deepcopy_internal(kernel::CudaKernel, ::IdDict) = kernel
+deepcopy_internal(kernel::CudaKernel, ::IdDict) = kernel
 
 const Extent = Union{Integer, Tuple{Vararg{Integer}}}
 

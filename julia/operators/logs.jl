@@ -22,14 +22,14 @@ end
 
 is_long(@nospecialize(x)) = x isa Union{Vector, Dict} && length(x)::Int > 16
 
-is_closure(@nospecialize(x)) = x isa Function && startswith(string(nameof(typeof(x))), '#')
+is_closure(@nospecialize(x)) = x isa Function && is_generated_name(nameof(typeof(x)))
 
 # For a type and a field: the answer of `is_log`, and the world in which it holds.
 const LOGS = IdDict{Any, Tuple{Bool, UInt}}()
 
 # Whether field `index` of an operator or a closure is a log.
 function is_log(@nospecialize(holder), index::Int)
-    key, world = (objectid(typeof(holder)), index), Base.get_world_counter()
+    key, world = (objectid(typeof(holder)), index), get_world_counter()
     answer, since = with_roots(() -> get(LOGS, key, (false, UInt(0))))
     since == world && return answer
     found = invokelatest(only_adds_to, holder, fieldname(typeof(holder), index))::Bool
@@ -74,7 +74,7 @@ is_contained(search::LogSearch, trail::Trail) = search.is_result_ignored ||
     !trail.is_returned
 
 function callee_only_adds(search::LogSearch, source::Source, use::Use)
-    use.f isa Function && !(use.f isa Core.Builtin) && search.depth > 0 || return false
+    use.f isa Function && !(use.f isa Builtin) && search.depth > 0 || return false
     types = Any[
         index == use.position ? search.holder : Any
         for index in eachindex(use.args)

@@ -8,16 +8,16 @@ const ReadOnlyView = View{<:Any, <:Any, false}
 const ReadOnlyPart = Union{ReadOnlyView, SubArray{<:Any, <:Any, <:ReadOnlyView}}
 const ReadOnlyRecast = Union{
     ReadOnlyView,
-    Base.ReshapedArray{<:Any, <:Any, <:ReadOnlyPart},
-    Base.ReinterpretArray{<:Any, <:Any, <:Any, <:ReadOnlyPart},
+    ReshapedArray{<:Any, <:Any, <:ReadOnlyPart},
+    ReinterpretArray{<:Any, <:Any, <:Any, <:ReadOnlyPart},
 }
 
 # A read-only view, or one of Base's wrappers that passes its pointer on.
 const ReadOnly{T, N} = Union{
     View{T, N, false},
     SubArray{T, N, <:ReadOnlyRecast},
-    Base.ReshapedArray{T, N, <:ReadOnlyPart},
-    Base.ReinterpretArray{T, N, <:Any, <:ReadOnlyPart},
+    ReshapedArray{T, N, <:ReadOnlyPart},
+    ReinterpretArray{T, N, <:Any, <:ReadOnlyPart},
 }
 
 Base.read!(::IO, ::ReadOnly) = refuse_write(false)
@@ -39,7 +39,7 @@ end
 
 # The read-only arrays that a parameter of type `P` accepts, if it takes any array of one element type.
 function read_only_type(@nospecialize(P))
-    for T in (Float32, Float64, LinearAlgebra.BlasInt)
+    for T in (Float32, Float64, BlasInt)
         AbstractArray{T} <: P && return ReadOnly{T}
         AbstractVecOrMat{T} <: P && return Union{ReadOnly{T, 1}, ReadOnly{T, 2}}
         AbstractVector{T} <: P && return ReadOnly{T, 1}
@@ -51,13 +51,8 @@ end
 # The parameter types of `method` for each real element type. A generic method of LAPACK only calls
 # one of the others, but one of BLAS may take the pointers itself.
 function real_signatures(library::Module, method::Method)
-    signatures = if method.sig isa DataType
-        Any[method.sig]
-    elseif library === LinearAlgebra.BLAS && method.sig.body isa DataType
-        Any[method.sig{T} for T in (Float32, Float64) if T <: method.sig.var.ub]
-    else
-        Any[]
-    end
+    generic = library === LinearAlgebra.BLAS ? [Float32, Float64] : DataType[]
+    signatures = signature_instances(method, generic)
     is_real(P) = !(
         AbstractMatrix{ComplexF32} <: P ||
             AbstractMatrix{ComplexF64} <: P ||
@@ -73,7 +68,7 @@ function guard_routine(library::Module, routine::Symbol, method::Method, types::
     isempty(arrays) && return nothing
     written = arrays[written_arrays(library, routine, length(arrays))]
     filter!(index -> read_only_type(types[index]) !== nothing, written)
-    keywords = isempty(Base.kwarg_decl(method)) ? () : (Expr(:parameters, :(_...)),)
+    keywords = isempty(kwarg_decl(method)) ? () : (Expr(:parameters, :(_...)),)
     # Each combination of places has a method, or a call with two such views would be ambiguous.
     for combination in 1:(2^length(written) - 1)
         guarded = copy(types)

@@ -28,7 +28,7 @@ has_bit(mask::UInt64, index::Int) = isodd(mask >> (index - 1))
 # Runs after each callback, whose argument types are `T`. `wanted` marks the results that matter.
 @inline function review_results(f::F, op, ::Type{T}, wanted::UInt64) where {F, T}
     review = review_of(Tuple{F, T})
-    if review.world != Base.get_world_counter() || wanted & ~review.results != 0
+    if review.world != get_world_counter() || wanted & ~review.results != 0
         review_results!(review, f, op, T, wanted)
     end
     return review
@@ -47,7 +47,7 @@ end
     end
     fresh = wanted & ~review.results
     review.results |= wanted
-    review.world = Base.get_world_counter()
+    review.world = get_world_counter()
     source = fresh == 0 ? nothing : source_of(method)
     source === nothing && return nothing
     if mistakes_context(f, method)
@@ -56,7 +56,7 @@ end
     end
     for index in 1:64
         name = has_bit(fresh, index) ?
-            unwritten_result(f, source, Int(method.nargs), index) :
+            unwritten_result(f, source, argument_count(method), index) :
             nothing
         name !== nothing && is_first_warning((method, index)) || continue
         # The check of the returned value has nothing to add.
@@ -94,9 +94,10 @@ const READERS = (
 
 is_reading(use::Use) = calls_any(use, READERS)
 
-# Lowering makes variables with no name, or with a `#`. An author marks an unused one with `_`.
+# Lowering makes variables of its own, some with no name. An author marks an unused one with `_`.
 is_meant_for_use(name::Symbol) = !isempty(string(name)) &&
-    !startswith(string(name), ('_', '#'))
+    !startswith(string(name), '_') &&
+    !is_generated_name(name)
 
 # What the author calls result `index` of the tuple in `slot`, if no path through the method can write
 # it and that does not look intended. Otherwise `nothing`. Values play no part, so a result that
@@ -125,7 +126,7 @@ function does_nothing(source::Source)
     for statement in source.code
         x, target = computed(statement), assigned(statement)
         if Meta.isexpr(x, :call)
-            constant(source, x.args[1]) in (Base.indexed_iterate, getfield) || return false
+            constant(source, x.args[1]) in (indexed_iterate, getfield) || return false
         elseif target isa SlotNumber && is_meant_for_use(source.names[target.id])
             return false
         end

@@ -1,8 +1,6 @@
 # Following a value through the lowered code of one method, to learn what the method can do with it.
 # Nothing is run and no call is looked into, so callers assume the worst of a use that they do not know.
 
-using Core: SSAValue, SlotNumber
-
 struct Source
     code::Vector{Any}
     # The variables. The function itself is the first, and its arguments follow.
@@ -12,14 +10,11 @@ end
 
 # The source of `method`, or `nothing` if it is generated or takes its arguments as `args...`.
 function source_of(method::Method)
-    (method.isva || isdefined(method, :generator)) && return nothing
-    isdefined(method, :source) && method.source !== nothing || return nothing
-    info = Base.uncompressed_ast(method)
-    return Source(info.code, info.slotnames, any(is_handler, info.code))
+    lowered = takes_varargs(method) ? nothing : lowered_code(method)
+    lowered === nothing && return nothing
+    code, names = lowered
+    return Source(code, names, any(is_handler, code))
 end
-
-is_handler(@nospecialize(statement)) = Meta.isexpr(statement, :enter) ||
-    (isdefined(Core, :EnterNode) && statement isa Core.EnterNode)
 
 # The statement `at` passes a value to `f` as `args[position]`. If `f` is `nothing`, the function is
 # not known or the statement is no call.
@@ -76,13 +71,7 @@ function reach(source::Source, slot::SlotNumber, start::Int)
         (at in reached || at > length(source.code)) && continue
         push!(reached, at)
         statement = source.code[at]
-        if statement isa Core.GotoNode
-            push!(stack, statement.label)
-        elseif statement isa Core.GotoIfNot
-            push!(stack, statement.dest, at + 1)
-        elseif !(statement isa Core.ReturnNode) && assigned(statement) !== slot
-            push!(stack, at + 1)
-        end
+        assigned(statement) === slot || append!(stack, successors(statement, at))
     end
     return reached
 end
@@ -127,8 +116,8 @@ function follow!(
         x = computed(source.code[at])
         if x === holder
             follow_result!(trail, source, at)
-        elseif x isa Core.ReturnNode
-            trail.is_returned |= isdefined(x, :val) && x.val === holder
+        elseif is_return_of(x, holder)
+            trail.is_returned = true
         elseif Meta.isexpr(x, :call) && mentions(x, holder)
             f, args = constant(source, x.args[1]),
                 Any[constant(source, a) for a in x.args[2:end]]
@@ -145,7 +134,7 @@ end
 # Which element of a tuple `use` takes, or `nothing` if it may do anything else.
 function taken_element(use::Use)
     is_first_argument(use, (first, only)) && length(use.args) == 1 && return 1
-    is_indexed = is_first_argument(use, (Base.indexed_iterate, getindex, Base.dotview))
+    is_indexed = is_first_argument(use, (indexed_iterate, getindex, Broadcast.dotview))
     return is_indexed && length(use.args) >= 2 && use.args[2] isa Int ?
         use.args[2]::Int :
         nothing
@@ -154,7 +143,7 @@ end
 # The trail of the element that `use` takes. Destructuring gives a pair of it and a state.
 function element_trail(source::Source, use::Use)
     trail = result_trail(source, use.at)
-    use.f === Base.indexed_iterate || return trail
+    use.f === indexed_iterate || return trail
     element = Trail()
     for part in trail.uses
         if !is_first_argument(part, (getfield,))

@@ -15,7 +15,7 @@ Base.size(v::View) = v.dims
 Base.IndexStyle(::Type{<:View}) = IndexLinear()
 Base.elsize(::Type{<:View{T}}) where {T} = sizeof(T)
 Base.unsafe_convert(::Type{Ptr{T}}, v::View{T}) where {T} = v.pointer
-Base.dataids(v::View) = (UInt(v.pointer),)
+dataids(v::View) = (UInt(v.pointer),)
 
 @inline function Base.getindex(v::View, i::Int)
     @boundscheck checkbounds(v, i)
@@ -56,13 +56,13 @@ end
 Base.copy(v::View{T, N}) where {T, N} = Array{T, N}(v)
 
 # Base needs this copy to have the type of the original.
-function Base.unaliascopy(v::View)
+function unaliascopy(v::View)
     values = copy(v)
     return typeof(v)(pointer(values), v.dims, Nothing[], values)
 end
 
 # The pointer means nothing to a copy of the struct, or to another process.
-Base.deepcopy_internal(v::View, ::IdDict) = Base.unaliascopy(v)
+deepcopy_internal(v::View, ::IdDict) = unaliascopy(v)
 Serialization.serialize(
     s::Serialization.AbstractSerializer,
     v::View,

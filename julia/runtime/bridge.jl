@@ -45,16 +45,9 @@ has_messages() = @ccall LIBRARY.nativeops_has_messages()::Bool
 
 on_main_thread() = Threads.threadid() == 1
 
-function main_thread_task(f::Function)
-    task = Task(f)
-    task.sticky = true
-    ccall(:jl_set_task_tid, Cint, (Any, Cint), task, 0)
-    return task
-end
-
 function start_bridge()
     bell = Base.AsyncCondition()
-    @native attach(UInt(cglobal(:uv_async_send)), UInt(bell.handle))::Nothing
+    @native attach(wake_up_call(bell)...)::Nothing
     # Finalizers run newest first, so this precedes the one that closes the handle at exit.
     finalizer(_ -> detach_bridge(), bell)
     BRIDGE.bell = bell
@@ -67,15 +60,7 @@ end
 # with none is not run at all. So there the bell counts as live only while a task sleeps on it.
 function count_sleeper(change::Int)
     is_precompiling() || return nothing
-    handle = (BRIDGE.bell::Base.AsyncCondition).handle
-    Base.iolock_begin()
-    if (BRIDGE.sleepers += change) > 0
-        ccall(:uv_ref, Cvoid, (Ptr{Cvoid},), handle)
-    else
-        ccall(:uv_unref, Cvoid, (Ptr{Cvoid},), handle)
-    end
-    Base.iolock_end()
-    return nothing
+    return set_live(() -> (BRIDGE.sleepers += change) > 0, BRIDGE.bell::Base.AsyncCondition)
 end
 
 detach_bridge() = @native detach()::Nothing
@@ -167,17 +152,17 @@ function lend_thread()
     on_main_thread() && has_messages() || return false
     share_thread() && return true
     isempty(BRIDGE.idle) && return false
-    Base.sigatomic_begin()
+    sigatomic_begin()
     reschedule_lender()
     BRIDGE.lender = current_task()
     BRIDGE.awake += 1
     yieldto(pop!(BRIDGE.idle))
-    Base.sigatomic_end()
+    sigatomic_end()
     return true
 end
 
 function run_messages()
-    Base.sigatomic_begin()
+    sigatomic_begin()
     while true
         serve_next() && continue
         BRIDGE.awake -= 1
@@ -186,7 +171,7 @@ function run_messages()
     end
     BRIDGE.runners -= 1
     reschedule_lender()
-    Base.sigatomic_end()
+    sigatomic_end()
     return nothing
 end
 
@@ -211,25 +196,17 @@ function sit_idle()
     lender = take_lender()
     lender === nothing || return yieldto(lender)
     # A thread with nothing to do sleeps inside the task that ran last, and Ctrl-C lands there.
-    while task in BRIDGE.idle || task.queue !== nothing
+    while task in BRIDGE.idle || is_scheduled(task)
         try
-            Base.sigatomic_end()
+            sigatomic_end()
             wait()
-            Base.sigatomic_begin()
+            sigatomic_begin()
         catch e
             e isa InterruptException || rethrow()
             forward_interrupt()
         end
     end
     return nothing
-end
-
-# The task that runs what the user typed, if any does.
-function foreground_task()
-    isinteractive() || return Base.roottask
-    backend = isdefined(Base, :active_repl_backend) ? Base.active_repl_backend : nothing
-    backend === nothing && return Base.roottask
-    return backend.in_eval ? backend.backend_task::Task : nothing
 end
 
 # Passes on a Ctrl-C that landed in one of the bridge's tasks: to whoever waits for the engine, or

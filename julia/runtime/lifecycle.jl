@@ -6,7 +6,7 @@ const EXIT_PATIENCE_SECONDS = 5.0
 function __init__()
     if !isfile(LIBRARY)
         error(
-            "NativeOps has not been built for Julia $(VERSION.major).$(VERSION.minor). " *
+            "NativeOps has not been built for Julia $(JULIA_SERIES). " *
                 "Run: import Pkg; Pkg.build(\"NativeOps\")",
         )
     end

@@ -8,9 +8,9 @@ function one_step(f::F, @nospecialize(arrays...)) where {F}
         reserved, retry = Any[x for x in arrays if x isa AnyNDArray], Retry()
         while true
             # Ctrl-C must not come between the reservation and the variable that releases it.
-            Base.sigatomic_begin()
+            sigatomic_begin()
             step, context = @native start_step(reserved)::Vector{Any}
-            Base.sigatomic_end()
+            sigatomic_end()
             step === nothing || break
             retry = give_way(retry)
         end

@@ -52,9 +52,9 @@ end
 function with_ticket(finish::F, start::S) where {F, S}
     ticket = nothing
     try
-        Base.sigatomic_begin()
+        sigatomic_begin()
         ticket = start()::Union{Nothing, Handle}
-        Base.sigatomic_end()
+        sigatomic_end()
         ticket === nothing || await(ticket)
         return finish(ticket)
     finally

@@ -49,3 +49,18 @@ end
 @testset "no ambiguous methods" begin
     @test detect_ambiguities(NativeOps; recursive = true) == []
 end
+
+@testset "one file leans on Julia's internals" begin
+    # Julia's manual describes these, though it does not mark them as public.
+    documented = (Symbol("@nospecializeinfer"), :literal_pow, :setindex)
+    is_public(name) = name in documented || VERSION < v"1.11" || Base.ispublic(Base, name)
+    found = String[]
+    for (folder, _, files) in walkdir(joinpath(pkgdir(NativeOps), "julia")), file in files
+        file == "internals.jl" && continue
+        pattern = r"\bBase\.(@?\w+!?)|\bCore\.(?!eval)\w+|\bVERSION\b|\b(?:jl|uv)_\w+"
+        for m in eachmatch(pattern, read(joinpath(folder, file), String))
+            m[1] !== nothing && is_public(Symbol(m[1])) || push!(found, "$file: $(m.match)")
+        end
+    end
+    @test found == []
+end
