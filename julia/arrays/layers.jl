@@ -71,10 +71,9 @@ function conv(
     groups::Integer = 1,
 )
     inputs = b === nothing ? promote_floats(x, w) : promote_floats(x, w, b)
-    # Graphs have a method of their own, so this only refuses a mixture.
-    is_symbolic(conv, inputs, nothing)
-    op = convolution_operator(size(w), b !== nothing; stride, pad, dilation, groups)
-    return op(inputs...)
+    settings = (; stride, pad, dilation, groups)
+    is_symbolic(conv, inputs, nothing) && return convolution_node(inputs, settings)
+    return convolution_operator(size(w), b !== nothing; settings...)(inputs...)
 end
 
 opname(::typeof(conv)) = :conv
@@ -151,8 +150,8 @@ function batchnorm(
     g::Operand,
     b::Operand,
     x::Operand,
-    running_mean::Union{NDArray, Symbolic},
-    running_var::Union{NDArray, Symbolic},
+    running_mean::ArrayOrGraph,
+    running_var::ArrayOrGraph,
     momentum::Real = 0.1;
     eps::Real = 1.0e-5,
 )

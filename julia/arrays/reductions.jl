@@ -78,10 +78,10 @@ for (f, pick) in ((:maximum, :max), (:minimum, :min))
     end
 end
 
-Statistics.mean(x::NDArray; dims = :) = reduce_dims("mean", floating(x), dims)
+Statistics.mean(x::ArrayOrGraph; dims = :) = reduce_dims("mean", floating(x), dims)
 
 for f in (:(Base.sum), :(Base.prod), :(Base.maximum), :(Base.minimum), :(Statistics.mean))
-    @eval $f(g, x::NDArray; kwargs...) = $f(g.(x); kwargs...)
+    @eval $f(g, x::ArrayOrGraph; kwargs...) = $f(g.(x); kwargs...)
 end
 
 # `finish` of the variance, which is a wide float until then.
@@ -124,7 +124,7 @@ is_one_dimension(x::NDArray, dims) = dims isa Integer && dims <= ndims(x)
 softmax(NDArray(Float32[1 2; 3 4]))
 ```
 """
-function softmax(a::NDArray; dims = 1)
+function softmax(a::ArrayOrGraph; dims = 1)
     x = floating(a)
     is_one_dimension(x, dims) &&
         return builtin("softmax"; axis = axis_of(dims))(x)::typeof(x)
@@ -143,7 +143,7 @@ end
 logsoftmax(NDArray(Float32[0, 1000]))
 ```
 """
-function logsoftmax(a::NDArray; dims = 1)
+function logsoftmax(a::ArrayOrGraph; dims = 1)
     x = floating(a)
     is_one_dimension(x, dims) &&
         return builtin("log_softmax"; axis = axis_of(dims))(x)::typeof(x)
@@ -163,11 +163,14 @@ one dimension fewer.
 onecold(NDArray([0.1 0.7; 0.9 0.3])) == [2, 1]
 ```
 """
-onecold(x::NDArray{<:Any, N}) where {N} = operator("_npi_argmax"; axis = -1)(x)::NDArray{
-    Int64,
-    N - 1,
-} .+
-    1
+function onecold(x::ArrayOrGraph)
+    # `argmax` would give the position in the type of the scores, which may not hold it.
+    positions = builtin("_npi_argmax"; axis = -1, keepdims = true)(x)::positions_type(x)
+    return dropdims(positions; dims = 1) .+ 1
+end
+
+positions_type(::NDArray{<:Any, N}) where {N} = NDArray{Int64, N}
+positions_type(x::Symbolic) = typeof(x)
 
 # Like an operator, these copy a plain array in.
 softmax(a::AbstractArray; dims = 1) = softmax(NDArray(a); dims)

@@ -40,6 +40,5 @@ The values of `x`, as a constant to any gradient that is being taken.
 Array(dx)    # [1.0, 2.0]
 ```
 """
-stop_gradient(x::NDArray) = BLOCK_GRAD(x)::typeof(x)
-stop_gradient(x::Symbolic) = BLOCK_GRAD(x)
+stop_gradient(x::ArrayOrGraph) = BLOCK_GRAD(x)::typeof(x)
 stop_gradient(x::Union{Number, Array{<:Number}}) = x

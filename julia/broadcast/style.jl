@@ -86,7 +86,7 @@ function check_same_size(f::Function, x::AbstractArray, others::Tuple)
     return nothing
 end
 
-Base.map(f, x::NDArray) = f.(x)
+Base.map(f, x::ArrayOrGraph) = f.(x)
 
 function Base.map(f, x::NDArray, y::AbstractArray, others::AbstractArray...)
     check_same_size(map, x, (y, others...))

@@ -130,5 +130,7 @@ Base.show(io::IO, d::Device) = print(io, d == cpu() ? "cpu()" : "gpu($(d.code))"
 # A value that stands for an array in a graph. Given one, an operator calls `compose`.
 abstract type Symbolic end
 
+const ArrayOrGraph = Union{NDArray, Symbolic}
+
 # `compose(op, inputs::Tuple, name)` makes a graph node.
 function compose end

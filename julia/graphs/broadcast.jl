@@ -141,7 +141,7 @@ end
 # The element types are not known until the graph runs, so this asks about both usual ones.
 function has_state(op::Elementwise)
     return any((Float32, Float64)) do T
-        types = fill_holes(Core.Typeof, op, Iterators.repeated(T))
+        types = fill_holes(Typeof, op, Iterators.repeated(T))
         inferred_state_use(op.f, Tuple{types...}) != STATELESS
     end
 end
@@ -167,16 +167,12 @@ end
 Base.:+(a::Graph, b::Graph) = builtin_node("elemwise_add", a, b)
 Base.:-(a::Graph, b::Graph) = builtin_node("elemwise_sub", a, b)
 Base.:-(a::Graph) = builtin_node("negative", a)
-Base.:*(a::Graph, b::Real) = a .* b
-Base.:*(a::Real, b::Graph) = a .* b
-Base.:/(a::Graph, b::Real) = a ./ b
 # A reduction to one element stands for a number.
-for f in (:+, :-)
+Base.:/(a::Graph, b::Graph) = a ./ b
+for f in (:+, :-, :*, :/)
     @eval Base.$f(a::Graph, b::Real) = broadcast($f, a, b)
     @eval Base.$f(a::Real, b::Graph) = broadcast($f, a, b)
 end
-Base.:/(a::Union{Graph, Real}, b::Graph) = a ./ b
-Base.map(f, g::Graph) = f.(g)
 for f in (:+, :-, :*)
     @eval Base.$f(::Graph, ::AbstractArray) = throw(mixed_inputs($(string(f))))
     @eval Base.$f(::AbstractArray, ::Graph) = throw(mixed_inputs($(string(f))))

@@ -6,33 +6,22 @@ Base.copy(g::Graph) = builtin_node("_copy", g)
 Base.vec(g::Graph) = reshape(g, :)
 Base.dropdims(g::Graph; dims) = builtin_node("squeeze", g; axis = axes_of(dims))
 Base.reverse(g::Graph; dims) = builtin_node("reverse", g; axis = axes_of(dims))
-stop_gradient(g::Graph) = builtin_node("BlockGrad", g)
-# `argmax` would give the position in the type of the scores, which may not hold it.
-onecold(g::Graph) = dropdims(
-    builtin_node("_npi_argmax", g; axis = -1, keepdims = true);
-    dims = 1,
-) .+
-    1
-softmax(g::Graph; dims::Integer = 1) = builtin_node("softmax", g; axis = axis_of(dims))
-logsoftmax(g::Graph; dims::Integer = 1) = builtin_node(
-    "log_softmax",
-    g;
-    axis = axis_of(dims),
-)
 
-for (f, name) in (
-        :(Base.sum) => "sum",
-        :(Base.prod) => "prod",
-        :(Base.maximum) => "max",
-        :(Base.minimum) => "min",
-        :(Statistics.mean) => "mean",
-    )
-    @eval $f(g::Graph; dims = :) = reduction_node($name, g, dims)
-    @eval $f(f, g::Graph; dims = :) = reduction_node($name, f.(g), dims)
+# What the methods for both arrays and graphs need of a graph. It has no element type to convert.
+floating(g::Graph) = g
+
+function is_one_dimension(::Graph, dims)
+    dims isa Integer && return true
+    throw(ArgumentError("the softmax of a Graph takes one dimension, not $(repr(dims))"))
 end
 
-function reduction_node(name::String, g::Graph, dims)
+function reduce_dims(name::String, g::Graph, dims)
     return dims !== (:) && isempty(dims) ? copy(g) : reducer(name, dims)(g)
+end
+
+# Unlike those of arrays, these take no `init`.
+for (f, name) in (:sum => "sum", :prod => "prod", :maximum => "max", :minimum => "min")
+    @eval Base.$f(g::Graph; dims = :) = reduce_dims($name, g, dims)
 end
 
 Base.reshape(g::Graph, dims::Union{Integer, Colon}...) = reshape(g, dims)

@@ -69,11 +69,6 @@ function Variable(
     return Graph(@native graph_variable(String(name), annotations)::Handle)
 end
 
-mixed_inputs(name) = ArgumentError(
-    "$name: a graph node cannot take an array; make the array a Variable, and pass its value " *
-        "when the graph runs",
-)
-
 function add_node(
     @nospecialize(op),
     handle::Handle,

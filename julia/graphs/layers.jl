@@ -1,4 +1,4 @@
-# `conv` on graphs. The other layers need no sizes, so their methods for arrays serve graphs too.
+# The node that `conv` makes. It is the one layer whose operator depends on the size of an input.
 
 # A convolution whose kernel size and filter count are known only once its weight's size is.
 struct OpenConvolution{S <: NamedTuple}
@@ -12,19 +12,10 @@ function complete(op::OpenConvolution, weight::Dims)
     return convolution_operator(weight, op.has_bias; op.settings...)
 end
 
-function conv(
-    x::Graph,
-    w::Graph,
-    b::Union{Nothing, Graph} = nothing;
-    stride = 1,
-    pad = 0,
-    dilation = 1,
-    groups::Integer = 1,
-)
+function convolution_node(inputs::Tuple{Vararg{Graph}}, settings::NamedTuple)
     frozen(value) = value isa AbstractVector ? Tuple(value) : value
-    op = OpenConvolution(b !== nothing, map(frozen, (; stride, pad, dilation, groups)))
-    inputs = op.has_bias ? (x, w, b) : (x, w)
-    declared = @native graph_declared(w.handle)
+    op = OpenConvolution(length(inputs) == 3, map(frozen, settings))
+    declared = @native graph_declared(inputs[2].handle)
     declared === nothing || return complete(op, Tuple(Vector{Int}(declared)))(inputs...)
     lists = (["data", "weight", "bias"][eachindex(inputs)], String[], ["output"])
     return add_node(

@@ -8,12 +8,14 @@ end
 # Whether a call builds a graph.
 @inline function is_symbolic(op, inputs::Tuple, name)
     name === nothing && !any(x -> x isa Symbolic, inputs) && return false
-    if any(x -> x isa AbstractArray, inputs)
-        advice = "make the array a Variable, and pass its value when the graph runs"
-        throw(ArgumentError("$(opname(op)): a graph node cannot take an array; $advice"))
-    end
+    any(x -> x isa AbstractArray, inputs) && throw(mixed_inputs(opname(op)))
     return true
 end
+
+mixed_inputs(name) = ArgumentError(
+    "$name: a graph node cannot take an array; make the array a Variable, and pass its value " *
+        "when the graph runs",
+)
 
 # The inputs as `NDArray`s. Plain arrays are copied in, to the device of the others.
 as_ndarrays(op, inputs::Tuple{Vararg{NDArray}}) = inputs
