@@ -11,16 +11,17 @@ is_container(@nospecialize(x)) = x isa Container &&
 const Parts = Vector{Pair{Any, Any}}
 
 function entries(@nospecialize(container))
-    items = Parts()
-    if container isa Union{AbstractDict, AbstractArray}
+    if !(container isa Tuple || container isa NamedTuple)
         return append!(
-            items,
+            Parts(),
             pairs(container isa Array ? vec(container) : container),
         )::Parts
     end
-    for index in 1:nfields(container)
-        key = fieldname(typeof(container), index)
-        push!(items, Pair{Any, Any}(key, getfield(container, index)))
+    names = container isa Tuple ? nothing : keys(container)
+    items = Parts(undef, nfields(container))
+    for index in eachindex(items)
+        key = names === nothing ? index : getfield(names, index)
+        items[index] = Pair{Any, Any}(key, getfield(container, index))
     end
     return items
 end
