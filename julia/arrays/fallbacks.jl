@@ -130,7 +130,7 @@ let here = @__MODULE__
     update(algebra("lmul! ldiv!"), (Number, NDArray), (LinearAlgebra.Diagonal, NDArray))
     update(algebra("rmul! rdiv!"), (NDArray, Number), (NDArray, LinearAlgebra.Diagonal))
     for F in algebra("LU Cholesky BunchKaufman LDLt QRCompactWY QRPivoted SVD")
-        update(algebra("ldiv!"), (F, NDArray))
+        update(algebra("ldiv!"), (F, Writable))
     end
     for Q in algebra("QRPackedQ QRCompactWYQ AdjointQ")
         update(algebra("lmul!"), (Q, NDArray))
@@ -176,5 +176,49 @@ let here = @__MODULE__
     }
     by(copy_whole!, true)(base("copyto!"), (Writable, sources), (Gathered, NDArray))
     Shaped = Union{around((TRIANGLES..., SYMMETRIES..., BANDS...), Stored), Reshaped}
-    by(similar_on_host, true)(base("similar"), (Shaped, Type), (Shaped, Type, Dims))
+    by(similar_wrapped, true)(base("similar"), (Shaped, Type), (Shaped, Type, Dims))
+
+    concatenate = by(join_on_engine, false)
+    concatenate(base("typed_hcat typed_vcat"), (Type, Shaped, Vararg{AbstractVecOrMat}))
+    concatenate(base("typed_hvcat"), (Type, Dims, Shaped, Vararg{Any}))
+    concatenate(base("cat"), (Shaped, Vararg{Any}))
+    concatenate(base("hvncat"), (Int, Shaped, Vararg{Any}))
+
+    # Writing through a wrapper.
+    Triangles, Symmetries = around(TRIANGLES[1:4], Writable), around(SYMMETRIES, Writable)
+    Rearranged = Union{
+        ReshapedArray{<:Any, <:Any, <:Writable},
+        PermutedDimsArray{<:Any, <:Any, <:Any, <:Any, <:Writable},
+    }
+    Target = Union{Triangles, Rearranged, Gathered, Row}
+    update(algebra("lmul! ldiv!"), (Number, Target), (Triangle, Union{Triangles, Gathered}))
+    update(algebra("rmul! rdiv!"), (Target, Number), (Union{Triangles, Gathered}, Triangle))
+    update(algebra("transpose! adjoint! inv!"), (Triangles,))
+    update(
+        algebra("mul!"),
+        (Triangles, Triangle, Number, Number, Number),
+        (Triangles, Number, Triangle, Number, Number),
+    )
+    Summed = Union{Triangles, Rearranged}
+    update(algebra("axpy!"), (Number, Union{Engine, Host}, Summed))
+    update(algebra("axpby!"), (Number, Union{Engine, Host}, Number, Summed))
+    overwrite = by(overwrite_on_host, true)
+    overwrite(base("fill!"), (Union{Summed, Symmetries}, Number))
+    overwrite(base("copyto!"), (Summed, Union{Bare, NDArray, Triangle}))
+    by(map_on_host!, false)(
+        base("map!"),
+        (Function, Union{Rearranged, Gathered}, Union{Bare, NDArray}),
+    )
+    Mapped, Values = Union{Rearranged, Gathered}, Union{Bare, NDArray, AbstractRange}
+    Many = Union{Colon, AbstractArray}
+    by(assign_through!, false)(
+        base("setindex!"),
+        (Mapped, Values, Many, Vararg{Any}),
+        (Mapped, Values, Integer, Many, Vararg{Any}),
+        (Mapped, Values, Integer, Integer, Many, Vararg{Any}),
+    )
+    by(broadcast_on_host!, false)(
+        Any[Broadcast.materialize!],
+        (Union{around(MATRICES, Writable), Rearranged}, Broadcasted),
+    )
 end

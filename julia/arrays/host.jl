@@ -134,5 +134,64 @@ end
 is_same(a, b) = isequal(a, b)
 is_same(a::Array, b::Array) = all(i -> a[i] === b[i], eachindex(a, b))
 
+# For an `f` that writes some elements of `target` and reads none, so that a gradient may be following
+# it. Those elements are the ones that come out the same from zeros and from ones.
+function overwrite_on_host(f, @nospecialize(target), @nospecialize(rest...))
+    one_step(engine_arrays((target, rest...))...) do
+        sources = host_arguments(f, rest, false)
+        trials = map((Base.zeros, Base.ones)) do make
+            parts = Any[]
+            blank(x) = last(last(push!(parts, x => make(eltype(x), size(x)))))
+            f(rewrap(blank, target), sources...)
+            return parts
+        end
+        for ((x, values), (_, others)) in zip(trials...)
+            written = findall(vec(values .=== others))
+            x[written] = values[written]
+        end
+    end
+    return target
+end
+
+function broadcast_on_host!(f, target, bc::Broadcasted)
+    return one_step(engine_arrays((target, bc))...) do
+        overwrite_on_host(copyto!, target, f(similar(host_zeros(target)), bc))
+    end
+end
+
+map_on_host!(_, g, target, source) = one_step(
+    () -> copyto!(target, map(g, source)),
+    engine_arrays((target, source))...,
+)
+
+# `setindex!` for a wrapper that only rearranges the elements of one array.
+function assign_through!(_, target, values, given...)
+    places = rewrap(parent_positions, target)
+    indices = to_indices(places, map(on_host, given))
+    setindex_shape_check(values, map(length, indices)...)
+    only(engine_arrays((target,)))[vec(collect(places[indices...]))] = values
+    return target
+end
+
+parent_positions(x::NDArray) = positions(x)
+parent_positions(part::Gathered) = view(positions(parent(part)), parentindices(part)...)
+
+host_zeros(a) = rewrap(x -> Base.zeros(eltype(x), size(x)), a)
+
 # Generic code fills what `similar` gives element by element, so for a wrapper that is a host array.
-similar_on_host(f, a, rest...) = f(rewrap(x -> Base.zeros(eltype(x), size(x)), a), rest...)
+# But a task with a context may be under a gradient, which cannot follow values into a host array.
+function similar_wrapped(f, a, rest...)
+    result = f(host_zeros(a), rest...)
+    (current_context() === nothing || !(result isa Array)) && return result
+    return f(first(engine_arrays((a,))), eltype(result), size(result))
+end
+
+# A concatenation that starts with a wrapper is on the engine, and copies the wrapper once.
+function join_on_engine(f, arguments...; kwargs...)
+    arrays = engine_arrays(arguments)
+    i = findfirst(a -> a isa AbstractArray, arguments)
+    return one_step(arrays...) do
+        x = NDArray(read_on_host(Array, arguments[i]); device = device(first(arrays)))
+        f(arguments[1:(i - 1)]..., x, arguments[(i + 1):end]...; kwargs...)
+    end
+end

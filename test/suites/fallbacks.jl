@@ -128,6 +128,54 @@ end
         []
 end
 
+@testset "writing through a wrapper" begin
+    @test faults(
+        @table (A, B, v) begin
+            (rmul!(UpperTriangular(A), 2); A)
+            (ldiv!(2, LowerTriangular(A)); A)
+            (rmul!(view(A, :, collect(N:-1:2)), 2); A)
+            (rmul!(vec(A)', 2); A)
+            (lmul!(UpperTriangular(B), UpperTriangular(A)); A)
+            (ldiv!(UpperTriangular(A), view(B, :, collect(N:-1:2))); B)
+            (transpose!(UpperTriangular(B)); B)
+            (mul!(UpperTriangular(A), UpperTriangular(B), 2); A)
+            (axpy!(2, UpperTriangular(B), UpperTriangular(A)); A)
+            (fill!(UpperTriangular(A), 0); A)
+            (fill!(Symmetric(A, :L), 1); A)
+            (copyto!(PermutedDimsArray(A, (2, 1)), B); A)
+            (map!(abs2, PermutedDimsArray(A, (2, 1)), PLAIN); A)
+            (PermutedDimsArray(A, (2, 1))[2:N, :] = PLAIN[2:N, :]; A)
+            (view(A, :, collect(N:-1:1))[:, 2:N] = B[:, 2:N]; A)
+            (UpperTriangular(A) .*= 2; A)
+            (Diagonal(vec(A)) .*= 2; A)
+            (PermutedDimsArray(A, (2, 1)) .= B .+ v; A)
+        end
+    ) ==
+        []
+    for write! in (u -> fill!(u, 0), u -> u .= UpperTriangular(ones(2, 2)))
+        loss(x) = (y = 3x; write!(UpperTriangular(y)); sum(y))
+        @test only(gradient(loss, NativeOps.zeros(2, 2))) == [0 0; 3 0]
+    end
+end
+
+@testset "what is made like a wrapper can hold a differentiated array" begin
+    a, b = [1.0 2; 3 4], [5.0 6; 7 8]
+    for (_, f) in @table (A, B) begin
+            [Symmetric(A) B]
+            [UpperTriangular(A); B]
+            [Symmetric(A) B; A A]
+            [PermutedDimsArray(A, (2, 1));;; B]
+            cat(Symmetric(A), B; dims = 3)
+            stack([Symmetric(A), B])
+            reduce(hcat, [Symmetric(A), B])
+            similar(Symmetric(A), 2, 2) .= B
+        end
+        y, back = pullback(B -> f(NDArray(a), B), NDArray(b))
+        @test y == f(a, b) && only(back(y)) == b
+    end
+    @test [Symmetric(NDArray(a)) b] isa NDArray
+end
+
 @testset "Statistics and SparseArrays" begin
     @test faults(
         @table (A, B, v) begin
