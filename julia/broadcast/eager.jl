@@ -12,7 +12,11 @@ outcome(x::Array) = x
 outcome(x::Thrown) = throw(x)
 
 # The error keeps the backtrace of its first throw.
-fail(request::Handle, x::Thrown, ::Vector) = fail(request, x.exception, x.backtrace)
+fail(request::Handle, x::Thrown, ::Vector, ::Callback) = fail(
+    request,
+    x.exception,
+    x.backtrace,
+)
 
 forward(op::Computed, _, (y,)) = copyto!(y, outcome(op.values))
 slopes_by(op::Computed, index::Int, _, ::AbstractArray) = outcome(op.slopes[index])

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Pullback;
-use crate::base::{Error, Layout, Result, Spec, Storage};
+use crate::base::{DType, Error, Layout, Result, Spec, Storage};
 use crate::builtins::{add_into, sum_to};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
@@ -24,6 +24,11 @@ fn same_elements(a: &Layout, b: &Layout) -> bool {
     a == b || (a.is_contiguous() && b.is_contiguous() && span(a) == span(b))
 }
 
+/// The type in which gradients are added. In `Float16` a sum of ones would stop at 2048.
+fn wide(dtype: DType) -> DType {
+    dtype.promote(DType::F32)
+}
+
 struct Sums<'a> {
     cx: &'a Context,
     sums: Vec<Option<Sum>>,
@@ -36,7 +41,7 @@ impl Sums<'_> {
             return Ok(sum);
         }
         let array =
-            self.cx.allocate(Spec::new(sum.array.dtype(), [capacity]), sum.array.device())?;
+            self.cx.allocate(Spec::new(wide(sum.array.dtype()), [capacity]), sum.array.device())?;
         if sum.layout.shape().count() < capacity {
             self.cx.fill(&array, 0.0)?;
         }
@@ -53,7 +58,8 @@ impl Sums<'_> {
         let sum = match self.sums[at.value].take() {
             None => Sum { array: grad, layout: at.layout.clone(), owned: false },
             Some(sum) if !sum.owned && same_elements(&sum.layout, &at.layout) => {
-                let array = self.cx.allocate(grad.spec(), grad.device())?;
+                let spec = Spec::new(wide(at.dtype), grad.shape().clone());
+                let array = self.cx.allocate(spec, grad.device())?;
                 add_into(
                     self.cx,
                     &array,
@@ -78,18 +84,18 @@ impl Sums<'_> {
     fn take(&mut self, at: &Use, previous: Option<usize>) -> Result<Option<NDArray>> {
         let Some(sum) = self.sums[at.value].take() else { return Ok(None) };
         if same_elements(&sum.layout, &at.layout) {
-            return self.cx.reshape(&sum.array, at.layout.shape().clone()).map(Some);
+            let grad = self.cx.convert(&sum.array, at.dtype)?;
+            return self.cx.reshape(&grad, at.layout.shape().clone()).map(Some);
         }
         let whole = self.spread(sum, at.capacity)?;
         let part = whole.array.view(at.layout.clone());
-        let Some(value) = previous else { return Ok(Some(part)) };
-        let grad = self.cx.copy(&part)?;
+        let Some(value) = previous else { return self.cx.convert(&part, at.dtype).map(Some) };
+        let grad = self.cx.allocate(Spec::new(at.dtype, part.shape().clone()), part.device())?;
+        self.cx.assign(&grad, &part)?;
         self.cx.fill(&part, 0.0)?;
         match self.sums[value] {
             None => self.sums[value] = Some(whole),
-            Some(_) => {
-                self.add(&Use { value, layout: whole.layout, capacity: at.capacity }, whole.array)?
-            }
+            Some(_) => self.add(&Use { value, layout: whole.layout, ..*at }, whole.array)?,
         }
         Ok(Some(grad))
     }

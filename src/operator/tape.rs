@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::{Context, Op, Record};
-use crate::base::{Error, Layout, Result};
+use crate::base::{DType, Error, Layout, Result};
 use crate::engine::{Engine, Scope};
 use crate::ndarray::{NDArray, new_identity};
 
@@ -29,11 +29,17 @@ pub(crate) struct Use {
     pub(crate) value: usize,
     pub(crate) layout: Layout,
     pub(crate) capacity: usize,
+    pub(crate) dtype: DType,
 }
 
 impl Use {
     fn new(value: usize, array: &NDArray) -> Use {
-        Use { value, layout: array.layout().clone(), capacity: array.capacity() }
+        Use {
+            value,
+            layout: array.layout().clone(),
+            capacity: array.capacity(),
+            dtype: array.dtype(),
+        }
     }
 }
 

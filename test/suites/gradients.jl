@@ -59,6 +59,14 @@ end
     @test check_gradient(rearranged, randn(2, 2))
 end
 
+@testset "the uses of one array add up wide" begin
+    half = NDArray(zeros(Float16, 2))
+    for use in (identity, a -> view(a, 1:1))
+        many(a) = sum(_ -> sum(use(a)), 1:3000)
+        @test gradient_of(many, half)[1] === Float16(3000)
+    end
+end
+
 @testset "never a silent zero" begin
     changes(a) = (b = a .+ 1; y = sum(b .* b); b .+= 1; y)
     behind_its_back(a) = (b = copy(x); x .= b; sum(a))

@@ -18,7 +18,7 @@ pub(crate) use typed::{Elementwise, Excess, Kind, Number, Rule};
 #[cfg(feature = "julia")]
 pub(crate) use {base::compile_dot_expression, fused::Compiled};
 
-/// Queues `target = a + b`, for arrays of one type and shape. `target` may be `a`.
+/// Queues `target = a + b`, with broadcasting and promotion. `target` may be `a`.
 pub(crate) fn add_into(cx: &Context, target: &NDArray, a: &NDArray, b: &NDArray) -> Result<()> {
     static ADD: Formula = Formula::new("add", |x, _| x[0] + x[1]);
     ADD.apply_into(cx, target, &[a.clone(), b.clone()], &[])
