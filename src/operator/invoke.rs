@@ -25,6 +25,9 @@ pub(crate) enum To<'a> {
     These(&'a [NDArray]),
 }
 
+/// The device of a call, and its outputs if they existed before it.
+type Place<'a> = (Device, Option<&'a [NDArray]>);
+
 /// A shared operator, or one that serves a single call and is boxed only if that must be queued.
 pub(crate) trait Callee {
     type Operator: Operator + ?Sized;
@@ -94,8 +97,8 @@ impl Context {
         Ok(new)
     }
 
-    /// The device of a call, and its outputs unless they have been added to `new`. Gives `None` if
-    /// the call was small enough to have been computed already.
+    /// Checks a call, and adds the outputs that it needs to `new`. Gives `None` if the call
+    /// was small enough to have been computed already.
     #[inline]
     fn place<'a>(
         &self,
@@ -103,7 +106,7 @@ impl Context {
         inputs: &[NDArray],
         to: To<'a>,
         new: &mut Arrays,
-    ) -> Result<Option<(Device, Option<&'a [NDArray]>)>> {
+    ) -> Result<Option<Place<'a>>> {
         let mut specs = match to {
             To::These(outputs) => {
                 let device = self.common_device(inputs.iter().chain(outputs))?;
