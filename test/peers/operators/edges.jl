@@ -16,7 +16,7 @@ let cases = Case[]
     )
     for (input, odd) in (
             kinks => ("hard_sigmoid", "gamma", "gammaln"),
-            ends => ("softsign", "smooth_l1", "gammaln"),
+            ends => ("softsign", "gammaln"),
             nan => ("abs", "relu"),
         )
         foreach(name -> add(name, input; differs = name in odd ? [dx] : ()), unary)
