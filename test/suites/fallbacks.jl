@@ -7,10 +7,12 @@ include("../support/table.jl")
 
 const N = 24
 const MARK = NativeOps.zeros(1)
-const COUNTER = Ptr{UInt64}(NativeOps.@native write_counter()::Int)
+
+# Julia 1.10 would read through a constant pointer once, as it compiles.
+const COUNTER = Ref(Ptr{UInt64}(NativeOps.@native write_counter()::Int))
 
 # The engine numbers its tasks, reads included, and the counter shows that of the last write.
-tasks_so_far() = (fill!(MARK, 0); NativeOps.load_counter(COUNTER))
+tasks_so_far() = (fill!(MARK, 0); NativeOps.load_counter(COUNTER[]))
 
 # `f()` and the number of tasks that it took. A garbage collection would drop the mirrors.
 function counted(@nospecialize(f))
