@@ -296,6 +296,7 @@ end
     @test by_x(x -> sqrt.(x)[2:2], 0.0, 4.0) == [0, 0.25]
     @test by_x(x -> maximum(log.(x)), 0.0, 4.0) == [0, 0.25]
     @test by_x(x -> hypot.(x, 0), 0.0, 4.0) == [0, 1]
+    @test by_x(x -> operator("_rmod_scalar"; scalar = 9)(x), 0.0, 4.0) == [0, -2]
     # What was selected keeps its own trouble.
     @test isequal(by_x(x -> ifelse.(x .>= 0, sqrt.(x) .* sqrt.(x), x), 0.0, 4.0), [NaN, 1])
     @test by_x(x -> sqrt.(x), 0.0) == [Inf]

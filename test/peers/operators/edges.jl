@@ -34,9 +34,8 @@ let cases = Case[]
     add("clip", Int32[-1, 0, 1, 3]; a_min = -Inf, a_max = Inf, T = Int32)
     for name in filter(endswith("_scalar"), first.(NativeOps.builtin_names()))
         for scalar in (0, 2, -2)
-            at_pole = scalar == 0 ?
-                name in ("_mod_scalar", "_power_scalar", "_rpower_scalar") :
-                name == "_rmod_scalar"
+            at_zero = ("_mod_scalar", "_power_scalar", "_rpower_scalar", "_hypot_scalar")
+            at_pole = name == "_rmod_scalar" || scalar == 0 && name in at_zero
             add(name, Float32[-2, -0.5, 0, 1, 2]; scalar, differs = at_pole ? [dx] : ())
         end
         add(name, nan; scalar = 1)
