@@ -152,6 +152,11 @@ let here = @__MODULE__
         (NDMatrix, NDMatrix, Triangle),
         (NDMatrix, NDMatrix, LinearAlgebra.Diagonal),
     )
+    # Julia 1.10 multiplies by a triangle without the `mul!` of five arguments.
+    update(
+        algebra("generic_trimatmul! generic_mattrimul!"),
+        (NDArray, Any, Any, Function, AbstractMatrix, AbstractVecOrMat),
+    )
     compute(base("\\"), (around(TRIANGLES[1:4], NDArray), Array))
     by(product!, true)(
         algebra("mul!"),
