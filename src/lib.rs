@@ -28,13 +28,13 @@ mod operator;
 
 mod builtins;
 
-mod mxnet;
-
 mod autograd;
 
 mod graph;
 
 mod formats;
+
+mod mxnet;
 
 mod extension;
 
@@ -56,12 +56,11 @@ pub use base::{Cause, DType, Device, Element, Error, Failure, Phase, Result, Sha
 pub use base::{Storage, Tensor, TensorMut};
 pub use extension::Library;
 pub use formats::ArrayList;
+pub use graph::Attrs;
 pub use half::f16;
 pub use mxnet::operator;
 pub use ndarray::NDArray;
-pub use operator::{
-    Arrays, Attrs, Backward, Call, Context, Forward, Gradient, Names, Op, Operator,
-};
+pub use operator::{Arrays, Backward, Call, Context, Forward, Gradient, Names, Op, Operator};
 pub use operator::{Saved, Signature, Slot, Specs, Traits};
 pub use storage::{MemoryStats, memory_stats};
 pub use trace::{OperatorTime, Trace};

@@ -117,10 +117,11 @@ impl fmt::Display for Shape {
 }
 
 /// Which of an array's elements are stored. The discriminants are MXNet's codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Storage {
     /// All of them.
+    #[default]
     Dense = 0,
     /// Some whole slices along the slowest dimension.
     RowSparse = 1,

@@ -10,10 +10,10 @@ use super::catalog::{Catalog, Definition};
 use super::image::Image;
 use super::operator::LibraryOp;
 use crate::base::{Error, Result};
-use crate::formats::symbol::Description;
-use crate::graph::Graph;
+use crate::graph::{Attrs, Graph};
 use crate::mxnet::REGISTRY;
-use crate::operator::{Attrs, Op};
+use crate::mxnet::symbol::Description;
+use crate::operator::Op;
 
 /// An extension library. It stays open until [`Library::close`], whether or not the handle is kept.
 #[derive(Clone)]

@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 
 use super::abi::{Address, Text, Texts};
 use crate::base::{DType, Device, Error, Result, Shape, Spec, Storage};
-use crate::formats::symbol::Document;
+use crate::graph::Attrs;
+use crate::mxnet::symbol::Document;
 use crate::ndarray::{NDArray, Parts};
-use crate::operator::Attrs;
 
 pub(super) fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Error::argument(format!("{text:?} holds a NUL character")))

@@ -14,12 +14,12 @@ use super::marshal::{Pairs, to_json, type_code};
 use super::state::State;
 use crate::base::{Device, Error, Result, Spec, Storage};
 use crate::engine::{Job, Scope, Var};
-use crate::formats::symbol::Document;
-use crate::graph::Graph;
+use crate::graph::{Attrs, Graph};
 use crate::kernels::cuda::Queue;
 use crate::mxnet::AttrReader;
+use crate::mxnet::symbol::Document;
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Call, Captures, Gradient, Names, Operator};
+use crate::operator::{Call, Captures, Gradient, Names, Operator};
 use crate::operator::{Signature, Specs, Traits, known};
 
 /// The annotation that adds trailing inputs, which inference does not see.

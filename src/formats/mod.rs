@@ -1,17 +1,16 @@
-//! Files: graphs, and lists of arrays in MXNet's format and as safetensors.
+//! Files of arrays, as `.params` and as safetensors, and what every reader and writer needs.
 
 mod arrays;
 mod atomic;
-pub(crate) mod checkpoint;
 mod list;
 mod params;
 mod record;
 mod safetensors;
 mod source;
 mod sparse;
-pub(crate) mod symbol;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use arrays::Snapshot;
+pub(crate) use arrays::{Snapshot, open};
+pub(crate) use atomic::Staged;
 pub use list::ArrayList;

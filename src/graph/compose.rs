@@ -1,17 +1,13 @@
-//! Making graphs: a variable, a constant, or an operator applied to other graphs.
+//! Making graphs: a constant, or an operator applied to other graphs.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Constant, Graph, Node, Operation, Origin, Output, check_name, names};
+use super::{Attrs, Constant, Graph, Node, Operation, Origin, Output, check_name, names};
 use crate::base::{Error, Result};
-use crate::operator::{Attrs, Op};
+use crate::operator::Op;
 
 impl Graph {
-    /// A named input. Variables of one name are one variable.
-    pub(crate) fn variable(name: &str, annotations: Attrs) -> Result<Graph> {
-        Ok(Graph::of(&Node::variable(check_name(name)?, annotations, Origin::Named)))
-    }
-
     /// A node that holds `value`.
     #[cfg_attr(not(test), allow(dead_code, reason = "no file format has constants yet"))]
     pub(crate) fn constant(value: Constant, name: Option<&str>) -> Result<Graph> {
@@ -38,13 +34,9 @@ impl Graph {
                 None => (names::fresh(op.name()), Origin::Automatic),
             };
             let given = |index| inputs.get(operation.position(index)).and_then(Option::as_ref);
-            let input = |(index, argument)| match given(index) {
+            let input = |(index, argument): (usize, Cow<str>)| match given(index) {
                 Some(graph) => graph.only_head().map_err(|error| error.at(argument)),
-                None => {
-                    let node =
-                        Node::variable(format!("{name}_{argument}"), Attrs::new(), origin.clone());
-                    Ok(Output { node, index: 0 })
-                }
+                None => Ok(Node::implicit(&name, &argument, origin.clone())),
             };
             let inputs = signature.inputs().enumerate().map(input).collect::<Result<_>>()?;
             Node::apply(name, operation, inputs, Attrs::new(), origin)

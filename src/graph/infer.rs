@@ -41,16 +41,16 @@ impl Inference {
         let float = types.find(|dtype| dtype.is_float()).unwrap_or(DType::F32);
         let or_declared = |(given, &position): (Option<Spec>, &usize)| {
             let node = &topology.nodes[position];
-            let dtype = node.declared_dtype().unwrap_or(float);
+            let dtype = node.declared.dtype.unwrap_or(float);
             given.or_else(|| {
-                Some(Spec::new(dtype, node.declared_shape()?).stored_as(node.declared_storage()))
+                Some(Spec::new(dtype, node.declared.shape()?).stored_as(node.declared.storage))
             })
         };
         let given = given.into_iter().zip(&topology.variables).map(or_declared).collect();
         let mut this = Inference::over(graph, given, vec![true; topology.nodes.len()])?;
         this.open.extend(topology.variables.iter().filter_map(|&position| {
             let node = &topology.nodes[position];
-            Open::variable(position, node, node.declared_dtype().unwrap_or(float))
+            Open::variable(position, node, node.declared.dtype.unwrap_or(float))
         }));
         Ok(this)
     }

@@ -5,9 +5,13 @@
 //!
 //! A node is a variable, a constant, or an operator applied to other nodes. To plan a run, inference
 //! turns the nodes into a program, and the passes rewrite that. The graph itself never changes.
+//!
+//! Nothing here knows a model format. A front end makes each [`Operation`], and types what a file
+//! declares of its variables.
 
 mod compose;
 mod constant;
+mod declared;
 mod deferred;
 mod infer;
 mod infer_node;
@@ -15,7 +19,6 @@ mod names;
 mod node;
 mod open;
 mod operation;
-mod parameters;
 mod passes;
 mod plan;
 mod program;
@@ -28,13 +31,14 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base::{Error, Result};
 pub(crate) use constant::Constant;
+pub(crate) use declared::Declared;
 pub(crate) use deferred::{Answer, Deferred, Question};
 pub(crate) use infer::Inference;
 pub(crate) use infer_node::describe;
 pub(crate) use names::check_name;
-pub(crate) use node::{Node, Origin, Output, is_annotation};
+pub(crate) use node::{Node, Origin, Output};
+pub use operation::Attrs;
 pub(crate) use operation::Operation;
-pub(crate) use parameters::check_parameters;
 pub(crate) use program::Host;
 pub(crate) use run::Run;
 pub(crate) use topology::{Edge, Topology};

@@ -3,22 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use super::{Operation, names};
-use crate::base::{DType, Error, Result, Shape, Spec, Storage};
-use crate::mxnet::FromAttr;
-use crate::operator::Attrs;
-
-/// Whether `key` is a note about a node, such as `__shape__`, and no attribute of its operator.
-pub(crate) fn is_annotation(key: &str) -> bool {
-    key.len() > 4 && key.starts_with("__") && key.ends_with("__")
-}
-
-/// A shape as MXNet spells it, with `None` for each open length. `None` if even its rank is open.
-pub(super) fn open_dims(text: &str) -> Option<Vec<Option<usize>>> {
-    let dims = Vec::<isize>::parse(text.trim())?;
-    let dim = |&n: &isize| usize::try_from(n).ok().filter(|&n| n > 0);
-    (!dims.is_empty()).then(|| dims.iter().map(dim).collect())
-}
+use super::{Attrs, Declared, Operation, names};
+use crate::base::{Error, Result, Spec};
 
 /// Where a node's name comes from.
 #[derive(Clone, PartialEq, Eq)]
@@ -48,17 +34,30 @@ pub(crate) struct Node {
     pub(crate) operation: Option<Operation>,
     /// The arguments, then the auxiliary states.
     pub(crate) inputs: Vec<Output>,
-    /// Keys like `__shape__`.
+    /// A file's notes on the node, which are saved again but mean nothing here.
     pub(crate) annotations: Attrs,
+    /// What a variable says of its values.
+    pub(crate) declared: Declared,
     pub(crate) origin: Origin,
     /// For a variable of a checkpoint, the array file and what that holds for it.
     pub(crate) stored: OnceLock<(Arc<str>, Spec)>,
 }
 
 impl Node {
-    pub(crate) fn variable(name: String, annotations: Attrs, origin: Origin) -> Arc<Node> {
-        let stored = OnceLock::new();
-        Node { name, operation: None, inputs: Vec::new(), annotations, origin, stored }.share()
+    pub(crate) fn variable(
+        name: String,
+        declared: Declared,
+        annotations: Attrs,
+        origin: Origin,
+    ) -> Arc<Node> {
+        let (inputs, stored) = (Vec::new(), OnceLock::new());
+        Node { name, operation: None, inputs, annotations, declared, origin, stored }.share()
+    }
+
+    /// The variable for an input of the node `owner` that nobody gave.
+    pub(crate) fn implicit(owner: &str, input: &str, origin: Origin) -> Output {
+        let name = format!("{owner}_{input}");
+        Output { node: Node::variable(name, Declared::default(), Attrs::new(), origin), index: 0 }
     }
 
     /// Checks that `inputs` suit the operator.
@@ -80,8 +79,8 @@ impl Node {
                 )));
             }
         }
-        let stored = OnceLock::new();
-        Ok(Node { name, operation: Some(operation), inputs, annotations, origin, stored }.share())
+        let (operation, declared, stored) = (Some(operation), Declared::default(), OnceLock::new());
+        Ok(Node { name, operation, inputs, annotations, declared, origin, stored }.share())
     }
 
     fn share(self) -> Arc<Node> {
@@ -99,25 +98,6 @@ impl Node {
     pub(crate) fn output_name(&self, index: usize) -> String {
         let output = self.operation.as_ref().map(|o| o.op.signature().outputs.get(index));
         output.map_or_else(|| self.name.clone(), |output| format!("{}_{output}", self.name))
-    }
-
-    /// The dimensions that a variable declares, with `None` for those that it leaves open.
-    pub(crate) fn declared_dims(&self) -> Option<Vec<Option<usize>>> {
-        open_dims(self.annotations.get("__shape__")?)
-    }
-
-    /// The shape that a variable declares, if it leaves nothing open.
-    pub(crate) fn declared_shape(&self) -> Option<Shape> {
-        self.declared_dims()?.into_iter().collect()
-    }
-
-    pub(crate) fn declared_storage(&self) -> Storage {
-        let code = self.annotations.get("__storage_type__").and_then(|text| text.parse().ok());
-        code.and_then(Storage::from_code).unwrap_or(Storage::Dense)
-    }
-
-    pub(crate) fn declared_dtype(&self) -> Option<DType> {
-        DType::from_code(self.annotations.get("__dtype__")?.trim().parse().ok()?)
     }
 }
 

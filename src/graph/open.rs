@@ -1,5 +1,4 @@
-//! Shapes that a graph leaves open, as the first state of an unrolled RNN does its batch:
-//! `_zeros(shape = (0, 64))`.
+//! Shapes that a graph leaves open, as the first state of an unrolled RNN does its batch.
 //!
 //! Operators infer only forwards. So the lengths that the graph already has are tried in the open
 //! places, and followed through the readers until one alone fits. It is taken only if other lengths
@@ -10,11 +9,8 @@ use std::collections::{BTreeSet, HashMap};
 use smallvec::smallvec;
 
 use super::infer_node::{describe, infer_op};
-use super::node::open_dims;
-use super::{Edge, Node, Topology};
+use super::{Declared, Edge, Node, Topology};
 use crate::base::{DType, Error, Result, Shape, Spec};
-use crate::builtins::created_spec;
-use crate::mxnet::REGISTRY;
 use crate::operator::Specs;
 
 /// A node without inputs whose shape is not fully given.
@@ -26,18 +22,15 @@ pub(super) struct Open {
 }
 
 impl Open {
-    /// An operator such as `_zeros`, if its attribute `shape` is missing or has a 0.
+    /// An operator that its front end marked as open.
     pub(super) fn operator(position: usize, node: &Node) -> Option<Open> {
-        let operation = node.operation.as_ref()?;
-        let dtype = created_spec(&operation.op)?.dtype;
-        let dims = operation.attrs.get("shape").and_then(|text| open_dims(text));
-        let is_open = dims.as_ref().is_none_or(|dims| dims.contains(&None));
-        is_open.then_some(Open { node: position, dtype, dims })
+        let Declared { dtype, dims, .. } = node.operation.as_ref()?.open.clone()?;
+        Some(Open { node: position, dtype: dtype?, dims })
     }
 
-    /// A variable, if it declares a shape with a 0.
+    /// A variable, if it declares a shape with an open length.
     pub(super) fn variable(position: usize, node: &Node, dtype: DType) -> Option<Open> {
-        let dims = node.declared_dims().filter(|dims| dims.contains(&None))?;
+        let dims = node.declared.dims.clone().filter(|dims| dims.contains(&None))?;
         Some(Open { node: position, dtype, dims: Some(dims) })
     }
 
@@ -133,7 +126,7 @@ impl<'a> Search<'a> {
         let edges = &self.topology.inputs[node];
         let Some(operation) = &self.topology.nodes[node].operation else { return Ok(()) };
         // A user's code is not shown shapes that the graph never has.
-        let is_ours = operation.deferred().is_none() && REGISTRY.get(&operation.name).is_some();
+        let is_ours = operation.deferred().is_none() && operation.front_end.is_some();
         if !self.live[node]
             || !edges.iter().any(|edge| guessed.contains_key(&edge.node))
             || !is_ours

@@ -1,9 +1,15 @@
 //! What an operator's node holds.
 
-use super::{Constant, Deferred, Graph};
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Constant, Declared, Deferred, Graph};
 use crate::base::{Error, Result};
-use crate::mxnet::REGISTRY;
-use crate::operator::{Attrs, Op};
+use crate::operator::Op;
+
+/// An operator's attributes by name, as text.
+pub type Attrs = BTreeMap<String, String>;
 
 /// The most inputs, and the most outputs, of one node. Attributes in files set these counts.
 const MOST_EDGES: usize = 1 << 16;
@@ -12,30 +18,36 @@ const MOST_EDGES: usize = 1 << 16;
 #[derive(Clone)]
 pub(crate) struct Operation {
     pub(crate) op: Op,
-    /// MXNet's name for it.
+    /// What its format calls it.
     pub(crate) name: String,
     pub(crate) attrs: Attrs,
     /// The bodies of an operator that stands for a part of a graph.
     pub(crate) subgraphs: Vec<Graph>,
+    /// Whatever else the front end that built the operator keeps, in a type of its own, by which it
+    /// knows its nodes. `None` for a user's operator.
+    pub(crate) front_end: Option<Arc<dyn Any + Send + Sync>>,
+    /// What it creates, if the shape of that is left for its readers to decide.
+    pub(crate) open: Option<Declared>,
 }
 
 impl Operation {
+    /// An operation that belongs to no front end.
     pub(crate) fn new(op: Op, name: &str, attrs: Attrs) -> Operation {
-        Operation { op, name: name.to_owned(), attrs, subgraphs: Vec::new() }
+        let name = name.to_owned();
+        Operation { op, name, attrs, subgraphs: Vec::new(), front_end: None, open: None }
     }
 
-    /// The built-in operator that has this name or alias.
-    pub(crate) fn builtin(name: &str, attrs: Attrs) -> Result<Operation> {
-        let op = REGISTRY.build(name, &attrs)?;
-        Ok(Operation::new(op, REGISTRY.get(name).map_or(name, |entry| entry.names[0]), attrs))
+    /// What the front end keeps, if that is a `T`.
+    pub(crate) fn kept<T: Any>(&self) -> Option<&T> {
+        self.front_end.as_deref()?.downcast_ref()
     }
 
     pub(crate) fn deferred(&self) -> Option<&Deferred> {
-        (&*self.op as &dyn std::any::Any).downcast_ref()
+        (&*self.op as &dyn Any).downcast_ref()
     }
 
     pub(crate) fn constant(&self) -> Option<&Constant> {
-        (&*self.op as &dyn std::any::Any).downcast_ref()
+        (&*self.op as &dyn Any).downcast_ref()
     }
 
     /// Where input `index` of the signature stands in a call or a file.

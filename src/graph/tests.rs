@@ -6,8 +6,8 @@ use smallvec::smallvec;
 use super::*;
 use crate::base::{DType, Spec};
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Call, expect, known};
 use crate::operator::{Backward, Context, Forward, Names, Op, Operator, Signature, Specs};
+use crate::operator::{Call, expect, known};
 
 /// `data * weight` for a one-element weight. It counts its runs in a state, and its inferences.
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Operator for Scale {
 }
 
 pub(crate) fn variable(name: &str) -> Graph {
-    Graph::variable(name, Attrs::new()).unwrap()
+    crate::mxnet::variable(name, Attrs::new()).unwrap()
 }
 
 pub(crate) fn constant(name: &str, values: &[f32]) -> Graph {
@@ -73,7 +73,7 @@ fn scale(name: Option<&str>, inputs: &[&Graph]) -> Graph {
 }
 
 pub(crate) fn add(a: &Graph, b: &Graph) -> Graph {
-    node(Operation::builtin("elemwise_add", Attrs::new()).unwrap().op, None, &[a, b])
+    node(crate::mxnet::builtin("elemwise_add", Attrs::new()).unwrap().op, None, &[a, b])
 }
 
 pub(crate) fn variable_names(graph: &Graph) -> Vec<String> {
@@ -126,7 +126,8 @@ fn automatic_names_avoid_chosen_ones() {
 
     let made = scale(None, &[]);
     let origin = Origin::Loaded("net.json".into());
-    let loaded = Node::variable(variable_names(&made).remove(1), Attrs::new(), origin);
+    let loaded =
+        Node::variable(variable_names(&made).remove(1), Declared::default(), Attrs::new(), origin);
     assert!(message(add(&made, &Graph::of(&loaded)).topology()).contains("of net.json"));
 }
 
@@ -205,7 +206,7 @@ fn only_a_volatile_node_is_asked_for_at_every_run() {
                 (Run::new(&cx, &graph, variables, Host { epoch, rebinds: false }).unwrap(), 0);
             while run.advance().unwrap().is_some() {
                 asked += 1;
-                let add = Operation::builtin("elemwise_add", Attrs::new()).unwrap();
+                let add = crate::mxnet::builtin("elemwise_add", Attrs::new()).unwrap();
                 run.answer(add.op).unwrap();
             }
             assert_eq!(cx.to_vec::<f32>(&run.queue().unwrap()[0]).unwrap(), [3.0]);
@@ -251,7 +252,7 @@ fn nothing_can_change_a_constant() {
 
 #[test]
 fn a_gradient_passes_by_a_constant() {
-    let product = Operation::builtin("elemwise_mul", Attrs::new()).unwrap().op;
+    let product = crate::mxnet::builtin("elemwise_mul", Attrs::new()).unwrap().op;
     let graph = node(product, None, &[&variable("x"), &constant("c", &[3.0])]);
     let cx = Context::default();
     let grads = cx.gradient(&[vector(&[2.0]).unwrap()], |cx, x| {

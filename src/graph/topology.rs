@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::{Node, Origin, Output};
+use super::{Declared, Node, Origin, Output};
 use crate::base::{Error, Result};
 
 /// Output `index` of the node at position `node`.
@@ -94,7 +94,8 @@ fn merge(kept: &mut Arc<Node>, other: &Arc<Node>) -> Result<()> {
             kept.name
         )));
     }
-    if kept.annotations.is_empty() && !other.annotations.is_empty() {
+    let is_bare = |node: &Node| node.annotations.is_empty() && node.declared == Declared::default();
+    if is_bare(kept) && !is_bare(other) {
         *kept = other.clone();
     }
     Ok(())

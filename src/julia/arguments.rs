@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 use super::handle::{Borrowed, Content, Handle};
 use crate::base::{DType, Device, Error, Result, Shape, Spec, Storage};
 use crate::callback::{Request, Root};
+use crate::graph::Attrs;
 use crate::kernels::expr::Scalar;
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Context, Op};
+use crate::operator::{Context, Op};
 
 /// One argument, or one item of a list. `julia/ffi/native.jl` has the same numbers.
 #[repr(C)]

@@ -10,11 +10,11 @@ use super::export;
 use super::waits::Ticket;
 use crate::base::Error;
 use crate::extension;
-use crate::formats::checkpoint;
-use crate::formats::symbol::{CUSTOM, Description, Document, FIELD_TYPES};
-use crate::graph::{Graph, is_annotation};
+use crate::graph::{Attrs, Graph};
+use crate::mxnet::symbol::{CUSTOM, Description, Document, FIELD_TYPES};
+use crate::mxnet::{checkpoint, is_annotation};
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Op};
+use crate::operator::Op;
 
 /// The name and attributes of a `Custom` node, which together decide its operator.
 fn custom(node: &Description) -> Option<(String, Attrs)> {

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use super::export;
 use crate::base::Error;
 use crate::extension::{Library, Parameters};
-use crate::graph::{Graph, Inference};
+use crate::graph::{Attrs, Graph, Inference};
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Op};
+use crate::operator::Op;
 
 /// Parameters until `optimize` takes them.
 type Pending = Arc<Mutex<Option<Parameters>>>;

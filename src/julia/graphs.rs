@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use super::{Arguments, FromJulia, Reply, ToJulia, export};
 use crate::base::{DType, Result, Shape, Spec, Storage};
 use crate::callback::Root;
-use crate::graph::{Answer, Deferred, Graph, Host, Inference, Node, Operation, Question, Run};
-use crate::mxnet::REGISTRY;
+use crate::graph::{Answer, Attrs, Deferred, Graph, Host, Inference, Node, Question, Run};
+use crate::mxnet::{self, REGISTRY};
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Op};
+use crate::operator::Op;
 
 impl FromJulia for Graph {
     fn from_julia(arguments: &mut Arguments) -> Result<Graph> {
@@ -53,7 +53,7 @@ type SampleInput = (Vec<usize>, f64, f64, bool);
 
 export! {
     fn nativeops_graph_variable(name: String, annotations: Attrs) -> Graph {
-        Graph::variable(&name, annotations)
+        mxnet::variable(&name, annotations)
     }
 
     /// An operator that Julia binds for each set of inputs. The names are those of its arguments,
@@ -76,9 +76,7 @@ export! {
         name: Option<String>,
         inputs: Vec<Option<Graph>>,
     ) -> Graph {
-        let first_name = REGISTRY.get(&saved.0).map(|entry| entry.names[0]);
-        let op_name = first_name.filter(|&name| name == op.name()).unwrap_or(&saved.0);
-        Graph::apply(Operation::new(op, op_name, saved.1), name.as_deref(), &inputs)
+        Graph::apply(mxnet::operation(op, &saved.0, saved.1), name.as_deref(), &inputs)
     }
 
     fn nativeops_graph_group(graphs: Vec<Graph>) -> Graph {
@@ -108,7 +106,7 @@ export! {
     /// What a graph that is one variable declares of its shape.
     fn nativeops_graph_declared(graph: Graph) -> Option<Shape> {
         let variable = graph.heads().first().filter(|head| head.node.operation.is_none());
-        Ok(variable.and_then(|head| head.node.declared_shape()))
+        Ok(variable.and_then(|head| head.node.declared.shape()))
     }
 
     /// Describes the nodes in order: all of them, or only those of Julia operators.
@@ -134,8 +132,8 @@ export! {
         let topology = graph.topology()?;
         let spec = |(given, &node): (Option<Given>, &usize)| {
             let (dtype, shape, storage) = given?;
-            let dtype = dtype.or(topology.nodes[node].declared_dtype());
-            let storage = storage.unwrap_or(topology.nodes[node].declared_storage());
+            let dtype = dtype.or(topology.nodes[node].declared.dtype);
+            let storage = storage.unwrap_or(topology.nodes[node].declared.storage);
             Some(Spec::new(dtype.unwrap_or(DType::F32), shape).stored_as(storage))
         };
         let given = given.into_iter().zip(&topology.variables).map(spec).collect();

@@ -7,8 +7,9 @@ use super::symbols::BySymbol;
 use super::{Arguments, FromJulia, Reply, ToJulia, export};
 use crate::base::{Phase, Result};
 use crate::callback::{CallOrder, CallbackOp, Root};
+use crate::graph::Attrs;
 use crate::ndarray::NDArray;
-use crate::operator::{Arrays, Attrs, Captures, Names, Op, To};
+use crate::operator::{Arrays, Captures, Names, Op, To};
 
 static NAMES: BySymbol<String> = BySymbol::new();
 

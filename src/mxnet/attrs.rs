@@ -3,7 +3,12 @@
 use std::cell::RefCell;
 
 use crate::base::{DType, Error, Result};
-use crate::operator::Attrs;
+use crate::graph::Attrs;
+
+/// Whether `key` is a note about a node, such as `__shape__`, and no attribute of its operator.
+pub(crate) fn is_annotation(key: &str) -> bool {
+    key.len() > 4 && key.starts_with("__") && key.ends_with("__")
+}
 
 /// A type that an attribute can have.
 pub(crate) trait FromAttr: Sized {
@@ -155,7 +160,6 @@ impl<'a> AttrReader<'a> {
     fn finish<T>(self, built: Result<T>) -> Result<T> {
         let (mut known, faults) =
             (self.known.into_inner(), self.faults.unwrap_or_default().into_inner());
-        let is_annotation = |key: &str| key.starts_with("__") && key.ends_with("__");
         let is_unknown = |key: &&String| !known.contains(&key.as_str()) && !is_annotation(key);
         // A build that failed may not have asked for all that it knows.
         let unknown = self.attrs.keys().filter(is_unknown).filter(|_| built.is_ok());

@@ -1,17 +1,24 @@
-//! MXNet as a front end: it reads MXNet's names and attribute strings into the core operators.
+//! MXNet as a front end: it reads MXNet's names and attribute strings into the core operators, and
+//! its files into graphs.
 
 mod attrs;
+pub(crate) mod checkpoint;
+mod nodes;
 mod operators;
+mod parameters;
 mod registry;
 mod reshape;
+pub(crate) mod symbol;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::sync::LazyLock;
 
 use crate::base::Result;
-use crate::operator::{Attrs, Op};
-pub(crate) use attrs::{AttrReader, FromAttr};
+use crate::graph::Attrs;
+use crate::operator::Op;
+pub(crate) use attrs::{AttrReader, is_annotation};
+pub(crate) use nodes::{annotated, builtin, operation, variable};
 use registry::Registry;
 
 pub(crate) static REGISTRY: LazyLock<Registry> =

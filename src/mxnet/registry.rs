@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::attrs::AttrReader;
 use crate::base::{Error, Result};
-use crate::operator::{Attrs, Op};
+use crate::graph::Attrs;
+use crate::operator::Op;
 
 /// One named operator.
 #[derive(Clone, Copy)]

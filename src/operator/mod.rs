@@ -14,7 +14,6 @@ pub(crate) mod tape;
 mod transfer;
 
 use std::any::Any;
-use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
@@ -34,9 +33,6 @@ pub(crate) use invoke::{To, only};
 pub(crate) use seeds::{Generators, Seeds};
 pub use signature::{Names, Signature, Traits};
 pub(crate) use signature::{expect, known};
-
-/// An operator's attributes by name, as text.
-pub type Attrs = BTreeMap<String, String>;
 
 /// The specs of an operator's outputs.
 pub type Specs = SmallVec<[Spec; 1]>;

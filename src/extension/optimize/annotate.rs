@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::Result;
-use crate::graph::{Edge, Graph, Inference, Node, Output};
-use crate::operator::Attrs;
+use crate::graph::{Attrs, Edge, Graph, Inference, Node, Output};
 
 const SHAPE: &str = "__ext_shape__";
 const DTYPE: &str = "__ext_dtype__";
@@ -14,7 +13,7 @@ pub(super) fn remake(node: &Node, inputs: Vec<Output>, annotations: Attrs) -> Re
     let (name, origin) = (node.name.clone(), node.origin.clone());
     match &node.operation {
         Some(operation) => Node::apply(name, operation.clone(), inputs, annotations, origin),
-        None => Ok(Node::variable(name, annotations, origin)),
+        None => Ok(Node::variable(name, node.declared.clone(), annotations, origin)),
     }
 }
 

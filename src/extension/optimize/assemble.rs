@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::annotate::remake;
 use super::subgraph::{Subgraph, Use};
 use crate::base::{Error, Result};
-use crate::graph::{Edge, Graph, Node, Operation, Origin, Output, Topology};
-use crate::operator::Attrs;
+use crate::graph::{Attrs, Edge, Graph, Node, Operation, Origin, Output, Topology};
 
 /// A subgraph that has passed review, with the node that will stand for it.
 pub(super) struct Replacement {

@@ -13,10 +13,10 @@ use super::Library;
 use super::library::listed;
 use super::marshal::Pairs;
 use crate::base::{Error, Result};
-use crate::graph::{Graph, Inference};
+use crate::graph::{Attrs, Graph, Inference};
 use crate::mxnet::AttrReader;
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Context};
+use crate::operator::Context;
 pub(crate) use parameters::Parameters;
 
 impl Library {

@@ -17,9 +17,9 @@ use crate::extension::abi::Token;
 use crate::extension::catalog::{Definition, Strategy};
 use crate::extension::marshal::{Pairs, c_string, read_list, read_text, to_json};
 use crate::extension::operator::LibraryOp;
-use crate::formats::symbol::Document;
-use crate::graph::{Edge, Graph, Node, Operation, is_annotation};
-use crate::operator::Attrs;
+use crate::graph::{Attrs, Edge, Graph, Node, Operation};
+use crate::mxnet::is_annotation;
+use crate::mxnet::symbol::Document;
 
 pub(super) struct Partitioner<'a> {
     pub(super) library: &'a Library,

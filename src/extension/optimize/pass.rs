@@ -11,10 +11,10 @@ use crate::extension::abi::Token;
 use crate::extension::marshal::{Pairs, c_string, read_text, to_json};
 use crate::extension::operator::LibraryOp;
 use crate::extension::{Library, resolve};
-use crate::formats::symbol::{Description, Document};
-use crate::graph::{Graph, Operation, is_annotation};
-use crate::mxnet::REGISTRY;
-use crate::operator::{Attrs, Op};
+use crate::graph::{Attrs, Graph, Operation};
+use crate::mxnet::symbol::{Description, Document};
+use crate::mxnet::{REGISTRY, is_annotation};
+use crate::operator::Op;
 
 /// Marks a node whose operator its name would not find again, such as one written in Julia or one
 /// from a library that has been closed.

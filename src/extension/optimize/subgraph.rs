@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::annotate::{notes_for, remake};
 use crate::base::Result;
-use crate::graph::{Edge, Graph, Node, Origin, Output, Topology};
-use crate::operator::Attrs;
+use crate::graph::{Attrs, Edge, Graph, Node, Origin, Output, Topology};
+use crate::mxnet::annotated;
 
 /// One use of a value: input `slot` of a node, or with no node, head `slot` of the graph.
 pub(super) type Use = (Option<usize>, usize);
@@ -92,7 +92,7 @@ impl Cut {
                 let name = names.find(|name| !fed_by.contains_key(name)).unwrap_or_default();
                 fed_by.insert(name.clone(), (place, edge));
                 let notes = boundary_notes(topology, edge, self.notes_states.then_some(is_state));
-                latest.insert(edge, Node::variable(name, notes, Origin::Named));
+                latest.insert(edge, annotated(name, notes, Origin::Named));
             }
             variables.insert(place, latest[&edge].clone());
         }

@@ -12,8 +12,9 @@ use tempfile::TempDir;
 
 use super::Library;
 use crate::base::Result;
+use crate::graph::Attrs;
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Context, Op};
+use crate::operator::{Context, Op};
 
 fn compile(path: &Path, flags: &[&str]) {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/test/libraries/mock.cc");

@@ -1,9 +1,9 @@
 use super::*;
 use crate::base::Storage;
 use crate::extension::Parameters;
-use crate::formats::symbol::Document;
 use crate::graph::tests::{add, variable, variable_names};
 use crate::graph::{Graph, Inference, Operation, Run};
+use crate::mxnet::symbol::Document;
 
 type Named = Vec<(String, NDArray)>;
 

@@ -55,13 +55,13 @@ fn skip_identities(chain: &mut Chain) {
 #[cfg(test)]
 mod tests {
     use crate::base::{DType, Spec};
-    use crate::graph::{Edge, Graph, Host, Inference, Operation, Run};
+    use crate::graph::{Attrs, Edge, Graph, Host, Inference, Run};
     use crate::mxnet::tests::parse_attrs;
     use crate::ndarray::NDArray;
-    use crate::operator::{Attrs, Context};
+    use crate::operator::Context;
 
     fn node(name: &'static str, attrs: &str, inputs: &[&Graph]) -> Graph {
-        let operation = Operation::builtin(name, parse_attrs(attrs)).unwrap();
+        let operation = crate::mxnet::builtin(name, parse_attrs(attrs)).unwrap();
         let inputs: Vec<_> = inputs.iter().map(|&input| Some(input.clone())).collect();
         Graph::apply(operation, None, &inputs).unwrap()
     }
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn fused_runs_are_shorter_and_give_the_same_results() {
-        let data = &Graph::variable("data", Attrs::new()).unwrap();
+        let data = &crate::mxnet::variable("data", Attrs::new()).unwrap();
         let conv = |x: &Graph| node("Convolution", "kernel=(3,3); pad=(1,1); num_filter=3", &[x]);
         let norm = |x: &Graph, attrs| node("BatchNorm", attrs, &[x]);
         let relu = |x: &Graph| node("Activation", "act_type=relu", &[x]);

@@ -6,9 +6,10 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::base::{DType, Result};
 use crate::builtins::sum_to;
+use crate::graph::Attrs;
 use crate::mxnet::operator;
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Context, Op};
+use crate::operator::{Context, Op};
 
 /// An array as its dimensions and its values in row-major order.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,9 +5,10 @@ use std::any::Any;
 use super::{Case, cases};
 use crate::base::{DType, Element, Result, with_dtype};
 use crate::builtins::Elementwise;
+use crate::graph::Attrs;
 use crate::mxnet::operator;
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Context};
+use crate::operator::Context;
 
 fn vector<T: Element>(values: &[T]) -> NDArray {
     Context::default().array(values, [values.len()]).unwrap()

@@ -12,7 +12,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use super::REGISTRY;
 use super::registry::{Entry, Sample};
 use crate::base::Shape;
-use crate::operator::Attrs;
+use crate::graph::Attrs;
 
 /// Reads `"kernel=(3, 3); no_bias=True"`.
 pub(crate) fn parse_attrs(text: &str) -> Attrs {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use super::{GPU, array, assert_fails, read, run, stand_ins, vector};
 use crate::base::{DType, Device, Error, Result, Spec};
-use crate::operator::{
-    Attrs, Backward, Context, Forward, Names, Op, Operator, Signature, take_warnings,
-};
+use crate::graph::Attrs;
+use crate::operator::{Backward, Context, Forward, Names, Op, Operator, Signature, take_warnings};
 use crate::{Library, memory_stats};
 
 pub(super) fn a_missing_gpu_is_explained() -> Result<()> {

@@ -20,8 +20,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::base::{DType, Device, Result, Shape};
+use crate::graph::Attrs;
 use crate::ndarray::NDArray;
-use crate::operator::{Attrs, Context, Op};
+use crate::operator::{Context, Op};
 
 const GPU: Device = Device::Gpu(0);
 

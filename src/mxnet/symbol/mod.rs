@@ -11,8 +11,7 @@ mod write;
 
 use std::sync::Arc;
 
-use crate::graph::Edge;
-use crate::operator::Attrs;
+use crate::graph::{Attrs, Edge};
 
 /// The operator of a node that the user supplies, and the attribute that says which.
 pub(crate) const CUSTOM: &str = "Custom";

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Description, Document, FIELD_TYPES, field_types_key};
 use crate::base::{Error, Result};
 use crate::graph::{Edge, Graph, Node};
+use crate::mxnet::nodes::Registered;
 
 impl Document {
     /// The nodes have the positions that they have in the graph's topology.
@@ -49,6 +50,11 @@ fn describe(node: &Node, inputs: &[Edge]) -> Result<Description> {
             let reason = "MXNet's format for graphs cannot hold an array; make it a variable, and \
                           give its value among the parameters";
             return Err(Error::argument(reason).at(node));
+        }
+        if operation.front_end.is_some() && operation.kept::<Registered>().is_none() {
+            return Err(
+                Error::argument("it is an operator of another format than MXNet's").at(node)
+            );
         }
         description.op = Some(operation.name.clone());
         description.attrs.extend(operation.attrs.clone());

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::atomic::Staged;
+use super::parameters::check_parameters;
 use super::symbol::Document;
-use super::{ArrayList, Snapshot};
 use crate::base::{Error, Result};
-use crate::graph::{Graph, check_parameters};
+use crate::formats::{ArrayList, Snapshot, Staged};
+use crate::graph::Graph;
 use crate::ndarray::NDArray;
 use crate::operator::Context;
 
@@ -86,12 +86,12 @@ pub(crate) fn save(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::operator::Attrs;
+    use crate::graph::Attrs;
 
     #[test]
     fn names_lose_their_prefixes_and_misfits_are_refused() {
         let declared = Attrs::from([("__shape__".to_owned(), "(2, 0)".to_owned())]);
-        let graph = Graph::variable("w", declared).unwrap();
+        let graph = crate::mxnet::variable("w", declared).unwrap();
         let load = |entries: &[(&str, [usize; 2])]| {
             let entry = |&(name, shape): &(&str, [usize; 2])| {
                 (name.to_owned(), Context::default().array(&[0f32; 6], shape).unwrap())

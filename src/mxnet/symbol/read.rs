@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::{Description, Document, FIELD_TYPES, field_types_key, old_annotation};
 use crate::base::{Error, Result};
-use crate::formats::arrays::open;
-use crate::graph::{Edge, check_name, is_annotation};
-use crate::operator::Attrs;
+use crate::formats::open;
+use crate::graph::{Attrs, Edge, check_name};
+use crate::mxnet::is_annotation;
 
 /// What a partitioner notes on the variables of a subgraph.
 const BODY_NOTES: [&str; 3] = ["isArg", "argName", "isAux"];

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::{CUSTOM, CUSTOM_TYPE, Description, Document, old_annotation};
 use crate::base::{Error, Result};
-use crate::graph::{Edge, Graph, Node, Operation, Origin, Output, is_annotation};
-use crate::mxnet::REGISTRY;
-use crate::operator::{Attrs, Op};
+use crate::graph::{Attrs, Edge, Graph, Node, Operation, Origin, Output};
+use crate::mxnet::{REGISTRY, annotated, builtin, is_annotation};
+use crate::operator::Op;
 
 /// Finds the operator of a node, given the node's built subgraphs. `None` leaves it to the built-in
 /// operators. The description has the node's annotations among its attributes.
@@ -137,7 +137,7 @@ impl Document {
         let origin = || Origin::Loaded(self.source.clone());
         let inputs = outputs(edges, built)?;
         let Some(operation) = operation else {
-            return Ok(op.is_none().then(|| Node::variable(name.clone(), annotations, origin())));
+            return Ok(op.is_none().then(|| annotated(name.clone(), annotations, origin())));
         };
         let signature = operation.op.signature();
         // Before MXNet 0.9 a file listed no auxiliary states.
@@ -146,10 +146,8 @@ impl Document {
             signature.check_arity(edges.len())?;
         }
         let Some(mut inputs) = inputs else { return Ok(None) };
-        inputs.extend(signature.auxiliary.iter().filter(|_| is_old).map(|state| Output {
-            node: Node::variable(format!("{name}_{state}"), Attrs::new(), origin()),
-            index: 0,
-        }));
+        let states = signature.auxiliary.iter().filter(|_| is_old);
+        inputs.extend(states.map(|state| Node::implicit(name, &state, origin())));
         let inputs = (0..inputs.len()).map(|i| inputs[operation.position(i)].clone()).collect();
         Node::apply(name.clone(), operation, inputs, annotations, origin()).map(Some)
     }
@@ -207,7 +205,7 @@ fn resolve(
         Some(op) => Operation::new(op, name, attrs),
         None if REGISTRY.get(name).is_some() => {
             attrs.retain(|key, _| old_annotation(key).is_none());
-            Operation::builtin(name, attrs)?
+            builtin(name, attrs)?
         }
         None if name == CUSTOM => {
             let missing = || Error::argument(format!("a {CUSTOM} node needs an {CUSTOM_TYPE}"));

@@ -1,14 +1,15 @@
 //! What can be checked of a graph's parameters before the shape of its data is known.
 
-use super::{Node, Operation, Topology};
+use super::attrs::FromAttr;
+use super::nodes::Registered;
 use crate::base::{Error, Result, Shape};
-use crate::mxnet::FromAttr;
+use crate::graph::{Node, Operation, Topology};
 
 /// Dimensions, with `None` for those that are open.
 type Pattern = Vec<Option<usize>>;
 
 /// Refuses the parameters that no data could fit. `shape_of` gives that of a variable, by its name.
-pub(crate) fn check_parameters<'a>(
+pub(super) fn check_parameters<'a>(
     topology: &Topology,
     shape_of: impl Fn(&str) -> Option<&'a Shape>,
 ) -> Result<()> {
@@ -27,7 +28,7 @@ pub(crate) fn check_parameters<'a>(
             misfits.push(format!("{name} has shape {shape}, but {node} {verb} {wanted}{key}"));
         };
         let Some(operation) = &node.operation else {
-            check(node, node.declared_dims(), "declares");
+            check(node, node.declared.dims.clone(), "declares");
             continue;
         };
         let first = node.inputs.get(1).and_then(|input| shape(&input.node));
@@ -40,6 +41,7 @@ pub(crate) fn check_parameters<'a>(
 
 /// What a layer needs of input `index`, which follows its data, given its `first` parameter's shape.
 fn pattern(operation: &Operation, index: usize, first: Option<&Shape>) -> Option<Pattern> {
+    operation.kept::<Registered>()?;
     let text = |key| operation.attrs.get(key).map(|text| text.trim());
     let count = |key| text(key).and_then(usize::parse);
     let with_kernel = |leading: [Option<usize>; 2]| {
