@@ -10,7 +10,7 @@ export Graph, Variable, init_params, register_op
 export load_arrays, save_arrays, load_graph, save_graph, load_checkpoint, save_checkpoint
 export SGD, Adam, update!, KVStore, init!, pull!, setupdater!
 export load_library, optimize_for
-export cpu, gpu, device, CudaKernel, launch!
+export cpu, gpu, device, to_device, CudaKernel, launch!
 
 # Public, and written after the package's name.
 const QUALIFIED_NAMES = (

@@ -7,6 +7,7 @@ end
 
 unwrapped(x) = x
 unwrapped(r::Row) = r.matrix
+is_whole(::Row) = true
 
 for f in (:transpose, :adjoint)
     @eval Base.$f(x::NDVector) = Row(reshape(x, 1, length(x)))

@@ -16,31 +16,15 @@ with_training(() -> dropout(x, 0.5), true)
 """
 with_training(f, flag::Bool) = with_context(f, flag, nothing)
 
-# Lets a leaf that is no `NDArray` through as a constant, unless the user would expect its gradient.
-function constant_leaf(@nospecialize(x))
-    if x isa AbstractArray{<:AbstractFloat} || held_arrays(x) !== nothing
-        throw(not_differentiable(x))
-    end
-    return x
-end
-
-not_differentiable(@nospecialize(x)) = ArgumentError(
-    "cannot take the gradient by a $(typeof(x)); pass an NDArray, or a tuple, named tuple, vector " *
-        "or dictionary of them",
-)
-
 # Runs `f(xs...)` under a recording, and gives its result and its `Back`.
 function record(f, xs::Tuple)
-    for x in xs
-        unwrapped(x) isa NDArray || is_container(x) || throw(not_differentiable(x))
-    end
-    # The caller may change its containers before the gradients are put in their places.
-    xs = map_leaves(identity, xs)::Tuple
-    recording, context, inputs = @native start_recording(array_leaves(xs))::Vector{Any}
+    arrays = differentiated_arrays(xs)
+    recording, context, inputs = @native start_recording(arrays)::Vector{Any}
     try
-        arguments = replace_arrays(constant_leaf, xs, inputs::Vector{Any})
-        y = enter_context(() -> f(arguments...), context::Handle)
-        form = map_leaves(identity, y)
+        # The caller may change its containers before the gradients are put in their places.
+        places = replace_arrays(Returns(nothing), xs, inputs::Vector{Any}; as_named = true)
+        y = enter_context(() -> call_on_copies(f, xs, arrays, inputs), context::Handle)
+        form = map_leaves(identity, y; as_named = true)
         results = array_leaves(form)
         if isempty(results)
             advice = "return an NDArray, such as sum(x), without reading it"
@@ -52,7 +36,7 @@ function record(f, xs::Tuple)
             Any,
         }
         is_constant::Bool && warn_constant(f)
-        return y, Back(tape::Handle, form, xs)
+        return y, Back(tape::Handle, form, places, inputs)
     finally
         release(recording::Handle)
     end
@@ -78,7 +62,7 @@ end
 # The gradient of each array in `result`, from `grads`, which has the same form.
 function seeds_of(@nospecialize(result), @nospecialize(grads))
     seeds = Any[]
-    walk(result, grads, (dy, key) -> dy === nothing ? dy : dy[key]) do y, dy
+    walk(result, grads, (dy, key) -> dy === nothing ? dy : dy[key]) do y, dy, _
         @nospecialize
         if unwrapped(y) isa NDArray
             if dy === nothing || dy isa Number
@@ -86,8 +70,8 @@ function seeds_of(@nospecialize(result), @nospecialize(grads))
             end
             push!(seeds, dy isa NDArray ? dy : NDArray{eltype(y)}(dy; device = device(y)))
         end
-        is_container(y) || return false
-        (dy === nothing || dy isa Container && length(dy) == length(y)) && return true
+        is_collection(y) || return false
+        (dy === nothing || dy isa Collection && length(dy) == length(y)) && return true
         throw(ArgumentError(
             "back needs a gradient in the form of the result, a $(typeof(y))",
         ))
@@ -95,16 +79,23 @@ function seeds_of(@nospecialize(result), @nospecialize(grads))
     return seeds
 end
 
-# `y` and `xs` are copies of the containers, in whose form the gradients come and go.
-struct Back{Y, X <: Tuple} <: Function
+# The gradients come in the form of `y`, and go in that of `xs`, which holds the recording's `inputs`.
+struct Back <: Function
     tape::Handle
-    y::Y
-    xs::X
+    y::Any
+    xs::Tuple
+    inputs::Vector{Any}
 end
+
+is_whole(::Back) = true
 
 function queue_gradients(back::Back, seeds::Vector{Any})
     grads = @queue back(back.tape, seeds)::Vector{Any}
-    return replace_arrays(Returns(nothing), back.xs, grads)::Tuple
+    by_input = IdDict{Any, Any}(zip(back.inputs, grads))
+    return map_leaves(back.xs) do x
+        @nospecialize
+        return wrapped_like(x, get(by_input, unwrapped(x), nothing))
+    end::Tuple
 end
 
 (back::Back)() = queue_gradients(back, Any[nothing for _ in array_leaves(back.y)])
@@ -117,8 +108,8 @@ Base.show(io::IO, ::MIME"text/plain", back::Back) = show(io, back)
     pullback(f, xs...) -> (y, back)
 
 Compute `y = f(xs...)` and record how. `back(dy)` gives a tuple with the gradient of each of `xs`,
-given that of `y`; `back()` uses ones. It may be called again. Each of `xs` is an `NDArray`, or a tuple,
-named tuple, vector or dictionary of them, and its gradient has the same form.
+given that of `y`; `back()` uses ones. It may be called again. `xs` and their gradients are as for
+[`gradient`](@ref).
 
 ```julia
 y, back = pullback(x -> x .^ 2, NDArray([1.0, 2.0]))
@@ -155,7 +146,9 @@ end
 
 A tuple with the gradient of `f(xs...)`, which must have one element, by each of `xs`. Each is an
 `NDArray`, or a tuple, named tuple, vector or dictionary of them, and its gradient has the same form.
-That of an integer array is `nothing`. The gradients are queued like any other result.
+It may also be a struct or closure that holds them, whose gradient is a named tuple of its fields.
+That of anything else in them, an integer array included, is `nothing`. The gradients are queued
+like any other result.
 
 ```julia
 (dx,) = gradient(x -> sum(x .^ 2), NDArray([1.0, 2.0]))

@@ -38,34 +38,47 @@ end
 
 array_fields(@nospecialize(x)) = wanted_fields(may_hold_arrays, x)
 
+holds_arrays(@nospecialize(x)) = !isempty(search_fields(AnyNDArray, x, array_fields, 1))
+
 function search_arrays(@nospecialize(x), parts::P) where {P}
     found = search_fields(AnyNDArray, x, parts)
     return isempty(found) ? nothing : found
 end
 
-# The values of type `T` that `parts` leads to from `start`. Values may refer to each other in a circle.
-function search_fields(::Type{T}, @nospecialize(start), parts::P) where {T, P}
+# Up to `limit` values of type `T` that `parts` leads to from `start`.
+function search_fields(
+    ::Type{T},
+    @nospecialize(start),
+    parts::P,
+    limit::Int = typemax(Int),
+) where {T, P}
     found, later, seen = Any[], Any[start], Base.IdSet{Any}()
+    deeper(@nospecialize(depth), @nospecialize(_)) = depth::Int + 1
     while !isempty(later)
-        walk(
-            pop!(later),
-            0,
-            (depth, _) -> (@nospecialize; depth::Int + 1),
-            parts,
-        ) do x, depth
+        walk(pop!(later), 0, deeper, parts, Returns(nothing), seen, true) do x, depth, _
             @nospecialize
+            (x isa Repeat || length(found) >= limit) && return false
             # A long chain of references would overflow the stack.
             depth::Int < 32 || (push!(later, x); return false)
-            if ismutable(x)
-                x in seen && return false
-                push!(seen, x)
-            end
             x isa T || return true
             push!(found, x)
+            push!(seen, x)
             return false
         end
     end
     return found
+end
+
+# Arrays of floats that the engine does not own, and so can neither differentiate by nor update.
+is_plain_floats(@nospecialize(x)) = x isa AbstractArray{<:AbstractFloat} &&
+    !(x isa AbstractRange || unwrapped(x) isa NDArray)
+
+function holds_plain_floats(@nospecialize(x))
+    is_wanted(@nospecialize(T)) = !(
+        T <: Union{Opaque, Number, AnyNDArray, Random.AbstractRNG}
+    )
+    parts(@nospecialize(y)) = wanted_fields(is_wanted, y)
+    return !isempty(search_fields(Array{<:AbstractFloat}, x, parts, 1))
 end
 
 # The fields or elements of `x` whose type `is_wanted`, by their index.

@@ -14,13 +14,28 @@ function child_name(parent::Symbol, @nospecialize(key))
     return Symbol(parent, '[', key, ']')::Symbol
 end
 
-function named_leaves(@nospecialize(container), root::Symbol = ROOT_NAME)
-    found = Pair{Symbol, Any}[]
-    walk(container, root, child_name) do x, name
+# Each leaf with its name and whether it is in a struct. `is_entered` is a visitor of `walk`.
+function placed_leaves(
+    is_entered::F,
+    @nospecialize(container),
+    root::Symbol = ROOT_NAME,
+) where {F}
+    found = Tuple{Symbol, Any, Bool}[]
+    walk(container, root, child_name) do x, name, in_struct
         @nospecialize
-        is_container(x) && return true
-        push!(found, Pair{Symbol, Any}(name, x))
+        x isa Repeat && return false
+        is_entered(x, name, in_struct) && return true
+        push!(found, (name, x, in_struct))
         return false
     end
     return found
+end
+
+function named_leaves(@nospecialize(container), root::Symbol = ROOT_NAME)
+    leaves = placed_leaves(
+        (x, _, in_struct) -> (@nospecialize; has_leaves(x, in_struct)),
+        container,
+        root,
+    )
+    return Pair{Symbol, Any}[Pair{Symbol, Any}(name, x) for (name, x) in leaves]
 end

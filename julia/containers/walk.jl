@@ -1,30 +1,34 @@
-# Looking inside nested values. `is_container`, `entries`, `entry` and `map_entries` say what a
-# container is, and all that reads or rebuilds one goes through them.
+# Looking inside nested values. All that reads or rebuilds a container goes through `walk`.
 
-const Container = Union{Tuple, NamedTuple, AbstractDict, Array}
+const Collection = Union{Tuple, NamedTuple, AbstractDict, Array}
 
-# An `Array` of numbers is a value, not a container.
-is_container(@nospecialize(x)) = x isa Container &&
+# An `Array` of numbers is a value, not a collection.
+is_collection(@nospecialize(x)) = x isa Collection &&
     !(x isa Array{<:Number} && eltype(x) !== Union{})
 
 # Keys with their items.
 const Parts = Vector{Pair{Any, Any}}
 
+# The items of a collection, or those fields of a struct that are defined.
 function entries(@nospecialize(container))
-    if !(container isa Tuple || container isa NamedTuple)
+    if container isa Union{AbstractDict, Array}
         return append!(
             Parts(),
             pairs(container isa Array ? vec(container) : container),
         )::Parts
     end
-    names = container isa Tuple ? nothing : keys(container)
-    items = Parts(undef, nfields(container))
-    for index in eachindex(items)
-        key = names === nothing ? index : getfield(names, index)
-        items[index] = Pair{Any, Any}(key, getfield(container, index))
+    container isa Collection || await_fields(container)
+    items = Parts()
+    for index in 1:nfields(container)
+        isdefined(container, index) || continue
+        key = container isa Tuple ? index : fieldname(typeof(container), index)
+        push!(items, Pair{Any, Any}(key, getfield(container, index)))
     end
     return items
 end
+
+# Waits for queued work that may change the fields of `x`.
+await_fields(@nospecialize(x)) = nothing
 
 # The item under `key`, or `missing`.
 function entry(@nospecialize(container), @nospecialize(key))
@@ -35,37 +39,35 @@ function entry(@nospecialize(container), @nospecialize(key))
     return key isa Symbol && isdefined(container, key) ? getfield(container, key) : missing
 end
 
-# A container of the same form, with `f(item)` for each item, in the order of `entries`.
-function map_entries(f, @nospecialize(container))
-    container isa AbstractDict || return map(f, container)
-    mapped = Any[f(value) for value in values(container)]
-    Value = all(item -> item isa valtype(container), mapped) ?
-        valtype(container) :
-        mapreduce(typeof, promote_typejoin, mapped)
-    result = empty(container, keytype(container), Value)
-    for (key, item) in zip(keys(container), mapped)
-        result[key] = item
-    end
-    return result
+# What a walk finds in place of a mutable container that it has already entered.
+struct Repeat
+    container::Any
 end
 
-# Calls `visit(x, note)`, and if that returns `true`, walks each of `parts(x)` in order. The note is
-# what the caller needs to know of a place, such as its name: that of a part is `enter(note, key)`.
+# Calls `visit(x, note, in_struct)`, and if that returns `true`, walks each of `parts(x)` in order and
+# calls `leave(x, in_struct)`. The note is what the caller needs to know of a place, such as its name:
+# that of a part is `enter(note, key)`. `in_struct` says whether the way to `x` leads through a struct.
+#
+# A mutable struct, or a vector or dictionary in a struct, is one object and is entered once. Any other
+# collection is entered wherever it stands, except inside itself.
 function walk(
     visit::V,
     @nospecialize(x),
     @nospecialize(note) = nothing,
     enter::E = Returns(nothing),
     parts::P = entries,
-) where {V, E, P}
-    visit(x, note)::Bool || return nothing
+    leave::L = Returns(nothing),
+    entered::Base.IdSet{Any} = Base.IdSet{Any}(),
+    in_struct::Bool = false,
+) where {V, E, P, L}
+    is_repeat = ismutable(x) && !isempty(entered) && x in entered
+    visit(is_repeat ? Repeat(x) : x, note, in_struct)::Bool || return nothing
+    ismutable(x) && push!(entered, x)
+    is_inner = in_struct || !(x isa Collection)
     for (key, item) in parts(x)::Parts
-        walk(visit, item, enter(note, key), enter, parts)
+        walk(visit, item, enter(note, key), enter, parts, leave, entered, is_inner)
     end
+    ismutable(x) && !is_inner && delete!(entered, x)
+    leave(x, in_struct)
     return nothing
-end
-
-# A container of the same form as `x`, with `f(leaf)` for each leaf, in the order of `walk`.
-function map_leaves(f, @nospecialize(x))
-    return is_container(x) ? map_entries(item -> map_leaves(f, item), x) : f(x)
 end

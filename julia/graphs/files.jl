@@ -103,12 +103,7 @@ net = operator("FullyConnected"; num_hidden = 10)(Variable(:data))
 save_checkpoint(tempname(), 0, net, init_params(net; data = (784, 1)))
 ```
 """
-function save_checkpoint(
-    prefix::AbstractString,
-    epoch::Integer,
-    g::Graph,
-    params::Parameters,
-)
+function save_checkpoint(prefix::AbstractString, epoch::Integer, g::Graph, params)
     graph_file, array_file = checkpoint_files(prefix, epoch)
     names = outline(g).variables
     arrays = adopt_values!(variable_values(g, params), names)

@@ -41,16 +41,28 @@ function check_variables(g::Graph, names)
     return nothing
 end
 
-const Parameters = Union{AbstractDict, NamedTuple}
+# Values by the names of variables. Those in a struct have the names that `save_arrays` gives them.
+by_name(@nospecialize(params::Union{AbstractDict, NamedTuple})) = params
+
+function by_name(@nospecialize(params))
+    is_struct(params) &&
+        !is_array(params) &&
+        holds_arrays(params) &&
+        return Dict{Symbol, Any}(named_leaves(params))
+    throw(ArgumentError(
+        "a graph's parameters are a dictionary, a named tuple or a struct of NDArrays, not a " *
+            "$(typeof(params)); give inputs as keywords, as in g(params; data = x)",
+    ))
+end
 
 # The value of each of the graph's variables, or `nothing`.
-function variable_values(g::Graph, @nospecialize(params::Parameters))
+function variable_values(g::Graph, @nospecialize(params))
     if params isa AbstractDict && !(Symbol <: keytype(params) || isempty(params))
         throw(ArgumentError(
             "the keys of a graph's parameters are Symbols, not $(keytype(params))",
         ))
     end
-    return lookup(params, outline(g).variables)
+    return lookup(by_name(params), outline(g).variables)
 end
 
 lookup(params, names::Vector{Symbol}) = Any[get(params, name, nothing) for name in names]
@@ -70,7 +82,7 @@ function adopt_values!(values::Vector{Any}, names::Vector{Symbol})
     return values
 end
 
-(g::Graph)(params::Parameters = (;); inputs...) = run_graph(g, params, values(inputs))
+(g::Graph)(params = (;); inputs...) = run_graph(g, params, values(inputs))
 
 function run_graph(g::Graph, @nospecialize(params), @nospecialize(inputs::NamedTuple))
     (; variables, has_julia_nodes) = outline(g)
@@ -186,8 +198,8 @@ net = operator("FullyConnected"; num_hidden = 10)(Variable(:data); name = :fc)
 keys(init_params(net; data = (784, 100)))    # :fc_weight and :fc_bias
 ```
 """
-function init_params(g::Graph, existing::Parameters = (;); sizes...)
-    return fresh_parameters(g, existing, values(sizes))
+function init_params(g::Graph, existing = (;); sizes...)
+    return fresh_parameters(g, by_name(existing), values(sizes))
 end
 
 function fresh_parameters(

@@ -20,12 +20,21 @@ function load_arrays(path::AbstractString)
     return Dict{Symbol, T}(zip(map(Symbol, names::Vector{Any}), arrays::Vector{Any}))
 end
 
+# Whether a file has the parts of `x` under names of their own. Outside a model, a struct without
+# `NDArray`s is a constant, and an array is one entry whatever it is made of.
+function is_saved_in_parts(@nospecialize(x), in_struct::Bool)
+    is_collection(x) && return true
+    is_struct(x) || return false
+    in_struct || return !is_array(x) && holds_arrays(x)
+    return x isa RefValue || holds_arrays(x) || holds_plain_floats(x)
+end
+
 # Whether a file has an array for this leaf. Any other is a constant, as it is to `gradient`.
-function is_saved(name::Symbol, @nospecialize(leaf))
-    (is_array(leaf) || leaf isa Element) && return true
-    leaf isa Union{Number, AbstractArray, RefValue} ||
-        held_arrays(leaf) !== nothing ||
-        return false
+function is_saved(name::Symbol, @nospecialize(leaf), in_struct::Bool)
+    leaf isa Union{Element, AnyNDArray, Row, Array, BitArray} && return true
+    in_struct && !(leaf isa AbstractSet && holds_arrays(leaf)) && return false
+    is_array(leaf) && return true
+    leaf isa Union{Number, AbstractArray, RefValue} || holds_arrays(leaf) || return false
     advice = leaf isa Number ?
         "convert it to Int64 or Float64" :
         "put its values in a tuple, named tuple, vector or dictionary"
@@ -43,9 +52,9 @@ Wait for `arrays` and write them to `path`: as safetensors if it ends in `.safet
 in MXNet's format. If an array has failed or the disk is full, this throws and leaves an existing file
 as it was.
 
-`arrays` is an array, or nested tuples, named tuples, vectors and dictionaries of them, which get names
-such as `layers[2].weight`. A flat vector or tuple is a list without names. Numbers and the state of
-optimisers are saved too; other values, such as functions, are left out.
+`arrays` is an array, or nested structs, tuples, named tuples, vectors and dictionaries of them, which
+get names such as `layers[2].weight`. A flat vector or tuple is a list without names. Numbers and
+the state of optimisers are saved too; other values, such as functions, are left out.
 [`load_arrays`](@ref)`(path, like)` gives the container back.
 
 ```julia
@@ -57,13 +66,16 @@ collect(keys(load_arrays(path)))    # [Symbol("layers[1].w")]
 function save_arrays(path::AbstractString, @nospecialize(arrays))
     is_list = is_lone_array(arrays) ||
         arrays isa Union{Tuple, Array} && all(is_array, arrays)
-    leaves = named_leaves(arrays)
+    leaves = placed_leaves(
+        (x, _, in_struct) -> (@nospecialize; is_saved_in_parts(x, in_struct)),
+        arrays,
+    )
     items = Pair{Symbol, Any}[]
-    for (name, leaf) in leaves
+    for (name, leaf, in_struct) in leaves
         if leaf isa Optimiser
             state = isempty(leaf.state) ? Dict(NO_STATE => UInt8[0]) : leaf.state
             append!(items, named_leaves(state, name))
-        elseif is_saved(name, leaf)
+        elseif is_saved(name, leaf, in_struct)
             push!(items, Pair{Symbol, Any}(name, leaf))
         end
     end

@@ -19,22 +19,30 @@ function load_arrays(path::AbstractString, @nospecialize(like))
     saved = Dict{Symbol, Any}(named_leaves(load_arrays(path)))
     # A lone array is saved as a list of one.
     form = is_lone_array(like) ? (like,) : like
-    check_has_room(form, list_lengths(keys(saved)), path)
-    leaves = named_leaves(form)
-    firsts, items = first_places(leaves, path), Any[]
-    for (index, (name, leaf)) in enumerate(leaves)
-        item = restored(leaf, name, saved, path)
-        if firsts[index] != index
-            other = leaves[firsts[index]].first
-            if !isequal(Array(saved[name]), Array(saved[other]))
-                problem = "$other and $name differ, but are one array in the container"
-                throw(ArgumentError("$path: $problem"))
-            end
-            item = items[firsts[index]]
-        end
-        push!(items, item)
+    lengths = list_lengths(keys(saved))
+    # The file says whether a struct without arrays was saved: its optimiser may have had a state.
+    function is_entered(@nospecialize(x), name::Symbol, in_struct::Bool)
+        is_struct(x) &&
+            !is_array(x) &&
+            haskey(lengths, name) &&
+            !haskey(saved, name) &&
+            return true
+        return is_saved_in_parts(x, in_struct)
     end
-    return map_leaves(_ -> popfirst!(items), like)
+    check_has_room(is_entered, form, lengths, path)
+    leaves = placed_leaves(is_entered, form)
+    items = Any[
+        leaf isa Optimiser || is_saved(name, leaf, in_struct) ?
+            restored(leaf, name, saved, path) :
+            leaf
+        for (name, leaf, in_struct) in leaves
+    ]
+    tie_like!(items, leaves, saved, path)
+    form === like || return items[1]
+    return rebuild(like, ROOT_NAME, child_name) do x, name, in_struct
+        @nospecialize
+        return is_entered(x, name, in_struct) ? Enter() : popfirst!(items)
+    end
 end
 
 # For each place that has arrays at or under it, the highest index that follows it, or 0.
@@ -55,19 +63,21 @@ end
 
 # Refuses a `like` that has the place of some saved arrays, and yet would leave them out.
 function check_has_room(
+    is_entered,
     @nospecialize(like),
     lengths::Dict{Symbol, Int},
     path::AbstractString,
 )
-    return walk(like, ROOT_NAME, child_name) do x, name
+    return walk(like, ROOT_NAME, child_name) do x, name, in_struct
         @nospecialize
-        haskey(lengths, name) || return false
-        has_room = if is_container(x)
+        haskey(lengths, name) && !(x isa Repeat) || return false
+        has_parts = is_entered(x, name, in_struct)
+        has_room = if is_collection(x)
             !isempty(x) && !(x isa Union{Tuple, Array} && lengths[name] > length(x))
         else
-            x isa Optimiser || is_saved(name, x)
+            has_parts || x isa Optimiser || is_saved(name, x, in_struct)
         end
-        has_room && return is_container(x)
+        has_room && return has_parts
         place = name === ROOT_NAME ? "" : " under $name"
         throw(ArgumentError(
             "$path: it has arrays$place for which the $(summary(x)) has no place; pass a " *
@@ -76,20 +86,38 @@ function check_has_room(
     end
 end
 
-# For each leaf, the first that is the same array, so that a tied weight stays tied.
-function first_places(leaves::Vector{Pair{Symbol, Any}}, path::AbstractString)
-    places, owners = IdDict{Any, Int}(), Dict{Tuple{UInt}, Int}()
-    return map(enumerate(leaves)) do (index, (name, leaf))
-        array = unwrapped(leaf)
-        is_array(array) && ismutable(array) || return index
-        first = get!(places, leaf, index)
-        owner = array isa NDArray ? get!(owners, dataids(array), first) : first
-        owner == first && return first
-        throw(ArgumentError(
-            "$path: $(leaves[owner].first) and $name are views of one array, and would come " *
-                "back apart; keep it once in the container, and take the view where it is used",
-        ))
+# Makes the `items` share their elements as the `leaves` do, so that a tied weight stays tied.
+function tie_like!(
+    items::Vector{Any},
+    leaves::Vector{Tuple{Symbol, Any, Bool}},
+    saved::Dict{Symbol, Any},
+    path::AbstractString,
+)
+    differ(a, b) = throw(ArgumentError(
+        "$path: $a and $b differ, but are one array in the container",
+    ))
+    arrays = Any[unwrapped(leaf) for (_, leaf) in leaves]
+    twins = shared_twins(NDArray[x for x in arrays if x isa NDArray], path) do storage
+        return filled(eltype(storage), size(storage), device(storage), 0.0)
     end
+    firsts = IdDict{Any, Int}()
+    for (index, ((name, leaf), x)) in enumerate(zip(leaves, arrays))
+        is_array(x) && ismutable(x) && items[index] !== leaf || continue
+        first = get!(firsts, x, index)
+        other = leaves[first][1]
+        first == index ||
+            isequal(Array(saved[name]), Array(saved[other])) ||
+            differ(other, name)
+        items[index] = wrapped_like(leaf, unwrapped(items[first]))
+    end
+    views = [index for (index, x) in enumerate(arrays) if haskey(twins, x)]
+    foreach(index -> copyto!(twins[arrays[index]], unwrapped(items[index])), views)
+    for index in views
+        (name, leaf), twin = leaves[index], twins[arrays[index]]
+        isequal(Array(twin), Array(items[index])) || differ(name, "another view of it")
+        items[index] = wrapped_like(leaf, twin)
+    end
+    return items
 end
 
 function restored(
@@ -98,7 +126,6 @@ function restored(
     saved::Dict{Symbol, Any},
     path::AbstractString,
 )
-    is_saved(name, like) || return like
     x = get(saved, name, nothing)
     if x === nothing
         known = abridged(sort!(collect(keys(saved))), 12)

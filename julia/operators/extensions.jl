@@ -95,7 +95,7 @@ fast, fast_params = optimize_for(net, merge(params, Dict(:data => (784, 100))), 
 """
 function optimize_for(
     g::Graph,
-    params::Parameters,
+    params,
     lib::Library,
     name::Union{AbstractString, Symbol};
     options...,

@@ -180,12 +180,16 @@ owner_id(op::NativeOp) = objectid(op)
 
 # A queued call reads the fields when its callback runs, so an assignment must come after it.
 function Base.setproperty!(op::NativeOp, name::Symbol, value)
-    if ismutable(op)
-        # fatou-ignore discouraged-function: the address is only a key
-        address = UInt(pointer_from_objref(op))
-        GC.@preserve op await_calls(address)
-    end
+    await_fields(op)
     return invoke(setproperty!, Tuple{Any, Symbol, Any}, op, name, value)
+end
+
+function await_fields(op::NativeOp)
+    ismutable(op) || return nothing
+    # fatou-ignore discouraged-function: the address is only a key
+    address = UInt(pointer_from_objref(op))
+    GC.@preserve op await_calls(address)
+    return nothing
 end
 
 await_calls(address::UInt) = in_callback() ||

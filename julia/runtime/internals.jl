@@ -286,6 +286,59 @@ end
 
 declaration(v::TypeVar) = :($(spelled(v.lb)) <: $(spelled(v)) <: $(spelled(v.ub)))
 
+## Structs
+
+# A mutable `T` with no field set, and an immutable one with its first fields set to `values`.
+new_unset(T::DataType) = @ccall jl_new_struct_uninit(T::Any)::Any
+new_struct(T::DataType, values::Vector{Any}) = @ccall jl_new_structv(
+    T::Any,
+    values::Ptr{Any},
+    length(values)::UInt32,
+)::Any
+
+# Sets even a constant or atomic field. The value must be of the field's type.
+set_field!(x, index::Int, value) = @ccall jl_set_nth_field(
+    x::Any,
+    (index - 1)::Csize_t,
+    value::Any,
+)::Cvoid
+
+# `T` with the parameters that give some fields, by index, other types. It is `T` if there are none.
+function with_field_types(T::DataType, changed::Vector{Pair{Int, Any}})
+    declared, found = Base.unwrap_unionall(T.name.wrapper), IdDict{Any, Any}()
+    for (index, S) in changed
+        match_parameters!(found, Base.datatype_fieldtypes(declared)[index], S)
+    end
+    parameters = Any[get(found, v, p) for (v, p) in zip(declared.parameters, T.parameters)]
+    try
+        return isempty(found) ? T : T.name.wrapper{parameters...}
+    catch e
+        e isa TypeError || rethrow()
+        return T
+    end
+end
+
+# Notes what each type variable in `pattern` stands for in `actual`.
+function match_parameters!(found::IdDict{Any, Any}, pattern, actual)
+    if pattern isa TypeVar
+        found[pattern] = actual
+        match_parameters!(found, pattern.ub, actual)
+    elseif pattern isa UnionAll
+        match_parameters!(found, pattern.body, actual)
+    elseif pattern isa Union
+        foreach(side -> match_parameters!(found, side, actual), (pattern.a, pattern.b))
+    elseif isvarargtype(pattern)
+        match_parameters!(found, Base.unwrapva(pattern), actual)
+    elseif pattern isa DataType && actual isa DataType && actual !== Any
+        pattern.name === actual.name ||
+            return match_parameters!(found, pattern, supertype(actual))
+        for (inner, value) in zip(pattern.parameters, actual.parameters)
+            match_parameters!(found, inner, value)
+        end
+    end
+    return nothing
+end
+
 ## Lowered code
 
 # Whether Julia made this name up, as it does for a closure.

@@ -55,6 +55,8 @@ mutable struct KVStore
     end
 end
 
+is_whole(::KVStore) = true
+
 const HAS_JOINED_MPI = Threads.Atomic{Bool}(false)
 
 function join_mpi()
@@ -112,29 +114,40 @@ function Base.show(io::IO, kv::KVStore)
 end
 
 function keyed(@nospecialize(key), @nospecialize(value))
-    key isa StoreKey && return Pair{Any, Any}[Pair{Any, Any}(key, value)]
+    key isa StoreKey && return IdDict{Any, Any}(key => value)
     throw(ArgumentError(
         "a KVStore's keys are integers, strings or symbols, not $(repr(key))",
     ))
 end
 
-# Calls `visit(name, key, x)` for each `x` that is not `nothing`, looking inside the containers
-# among `items` unless `is_leaf(name)`.
-function each_value(@nospecialize(visit), @nospecialize(is_leaf), items::Parts)
-    for (key, item) in items
-        top = child_name(ROOT_NAME, key)
-        walk(item, top, child_name) do x, name
-            @nospecialize
-            is_group(x) && !is_leaf(name) && return true
-            x === nothing || visit(name, name === top ? key : name, x)
-            return false
-        end
+# A container, and not an array that could be taken for one.
+is_group(@nospecialize(x)) = is_container(x) && !is_array(x)
+
+# The name of a place in a container, and its key in a store.
+function enter_key(@nospecialize(place), @nospecialize(key))
+    name = child_name(place === nothing ? ROOT_NAME : place.first, key)
+    return Pair{Symbol, Any}(name, place === nothing ? key : name)
+end
+
+# Calls `visit(name, key, x)` for each `x` that is not `nothing` or a constant in a struct, looking
+# inside the containers among `items` unless `is_leaf(name)`.
+function each_value(@nospecialize(visit), @nospecialize(is_leaf), @nospecialize(items))
+    return walk(items, nothing, enter_key) do x, place, in_struct
+        @nospecialize
+        place === nothing && return true
+        name, key = place::Pair{Symbol, Any}
+        is_nested = in_struct ? has_leaves(x, true) : is_group(x)
+        is_nested && !is_leaf(name) && return true
+        is_value = in_struct ?
+            is_nested || unwrapped(x) isa NDArray :
+            !(x isa Union{Nothing, Repeat})
+        is_value && visit(name, key, x)
+        return false
     end
-    return nothing
 end
 
 # Each key that `items` names, with the arrays given for it, all checked.
-function checked_keys(kv::KVStore, call::Symbol, items::Parts, Wanted::Type)
+function checked_keys(kv::KVStore, call::Symbol, @nospecialize(items), Wanted::Type)
     found = Pair{Symbol, Vector{Any}}[]
     each_value(name -> haskey(kv.stored, name), items) do name, key, x
         if !haskey(kv.stored, name)
@@ -180,9 +193,9 @@ kv = init!(KVStore(:local), (w = NDArray([1.0, 2.0]), b = NDArray([0.0])))
 ```
 """
 init!(kv::KVStore, @nospecialize(key), @nospecialize(x)) = init_keys!(kv, keyed(key, x))
-init!(kv::KVStore, @nospecialize(params::Container)) = init_keys!(kv, entries(params))
+init!(kv::KVStore, @nospecialize(params)) = init_keys!(kv, check_container(:init!, params))
 
-function init_keys!(kv::KVStore, items::Parts)
+function init_keys!(kv::KVStore, @nospecialize(items))
     names, keys, arrays = Symbol[], Any[], Any[]
     each_value(Returns(false), items) do name, key, x
         is_array(x) ||
@@ -225,12 +238,15 @@ Base.push!(kv::KVStore, @nospecialize(key), @nospecialize(x)) = push_keys!(
     kv,
     keyed(key, x),
 )
-Base.push!(kv::KVStore, @nospecialize(grads::Container)) = push_keys!(kv, entries(grads))
+Base.push!(kv::KVStore, @nospecialize(grads)) = push_keys!(
+    kv,
+    check_container(:push!, grads),
+)
 
-function push_keys!(kv::KVStore, items::Parts)
+function push_keys!(kv::KVStore, @nospecialize(items))
     updater = kv.updater
     captured = updater isa Optimiser ? () : something(held_arrays(updater), ())
-    one_step(kv.turn, array_leaves(last.(items))..., captured...) do
+    one_step(kv.turn, array_leaves(items)..., captured...) do
         pairs = pushed_sums(kv, items)
         updater === nothing && return foreach(pair -> copyto!(pair.value, pair.grad), pairs)
         if any(is_tracked, captured) ||
@@ -246,7 +262,7 @@ function push_keys!(kv::KVStore, items::Parts)
 end
 
 # Each stored value that `items` names, with the sum of what all workers push to it.
-function pushed_sums(kv::KVStore, items::Parts)
+function pushed_sums(kv::KVStore, @nospecialize(items))
     names, sums = Symbol[], Any[]
     for (name, given) in checked_keys(kv, :push!, items, AbstractArray)
         value = kv.stored[name].value
@@ -294,13 +310,13 @@ pull!(kv::KVStore, @nospecialize(key), @nospecialize(x)) = (
     pull_keys!(kv, keyed(key, x));
     x
 )
-pull!(kv::KVStore, @nospecialize(params::Container)) = (
-    pull_keys!(kv, entries(params));
+pull!(kv::KVStore, @nospecialize(params)) = (
+    pull_keys!(kv, check_container(:pull!, params));
     params
 )
 
-function pull_keys!(kv::KVStore, items::Parts)
-    one_step(kv.turn, array_leaves(last.(items))...) do
+function pull_keys!(kv::KVStore, @nospecialize(items))
+    one_step(kv.turn, array_leaves(items)...) do
         for (name, targets) in checked_keys(kv, :pull!, items, NDArray), target in targets
             copyto!(target, kv.stored[name].value)
         end

@@ -2,6 +2,8 @@
 
 abstract type Optimiser end
 
+is_whole(::Optimiser) = true
+
 """
     SGD(; lr = 0.01, momentum = 0, weight_decay = 0, state = nothing)
 
@@ -117,10 +119,10 @@ end
     update!(optimiser, params, grads)
 
 Queue one step of [`SGD`](@ref) or [`Adam`](@ref), in place, and return `params`. That is an `NDArray`
-or a container of them, as for [`gradient`](@ref), and `grads` has the same form. A parameter whose
-gradient is missing or `nothing` is skipped. State is kept under each parameter's key in `params`, so
-give each container its own optimiser. An array that stands in several places, also as a transposed
-or reshaped view, takes one step with the sum of their gradients.
+or a struct or other container of them, as for [`gradient`](@ref), and `grads` has the same form. A
+parameter whose gradient is missing or `nothing` is skipped. State is kept under each parameter's key
+in `params`, so give each container its own optimiser. An array that stands in several places, also as
+a transposed or reshaped view, takes one step with the sum of their gradients.
 
 If any gradient has failed, nothing changes, and the parameters report that failure until
 [`recover!`](@ref)`(params)`.
@@ -191,10 +193,11 @@ end
 
 function pair_gradients(@nospecialize(params), @nospecialize(grads))
     found = NamedPair[]
-    walk(params, Pair{Symbol, Any}(ROOT_NAME, grads), enter_gradient) do x, note
+    walk(params, Pair{Symbol, Any}(ROOT_NAME, grads), enter_gradient) do x, note, _
         @nospecialize
         param, (name, grad) = unwrapped(x), note::Pair{Symbol, Any}
-        grad === nothing && return false
+        # A gradient that is a struct repeats itself wherever the parameters do.
+        (grad === nothing || x isa Repeat && is_struct(grad)) && return false
         is_container(param) &&
             is_container(grad) &&
             fit_together(param, grad) &&
@@ -214,8 +217,9 @@ function enter_gradient((name, grads)::Pair{Symbol, Any}, @nospecialize(key))
 end
 
 function fit_together(@nospecialize(params), @nospecialize(grads))
-    (isempty(params) || isempty(grads)) && return true
-    return any(item -> entry(grads, item.first) !== missing, entries(params))
+    items = entries(params)
+    (isempty(items) || grads isa Collection && isempty(grads)) && return true
+    return any(item -> entry(grads, item.first) !== missing, items)
 end
 
 @noinline function mismatched_gradient(
@@ -224,7 +228,12 @@ end
     @nospecialize(grad),
 )
     place = name === ROOT_NAME ? "`params`" : "parameter $name"
-    if !(param isa NDArray || is_container(param))
+    if param isa Repeat
+        throw(ArgumentError(
+            "update!: $place is a mutable object that already has a gradient at an earlier place; " *
+                "give it `nothing` here",
+        ))
+    elseif !(param isa NDArray || is_container(param))
         throw(ArgumentError(
             "update!: $place is a $(typeof(param)), but must be an NDArray",
         ))

@@ -91,3 +91,27 @@ function merge_tied!(@nospecialize(value_of), pairs::Vector{NamedPair}, ties::Ve
     end
     return pairs
 end
+
+# For those of `arrays` that are views of one storage, the same views of `remade(storage)`.
+function shared_twins(
+    @nospecialize(remade),
+    arrays::Vector{NDArray},
+    context::AbstractString,
+)
+    groups, twins = Dict{Any, Base.IdSet{Any}}(), IdDict{Any, Any}()
+    foreach(x -> push!(get!(Base.IdSet{Any}, groups, copy_key(x)), x), arrays)
+    for group in values(groups)
+        length(group) > 1 || continue
+        wholes = filter!(!isnothing, Any[@native as_whole(x) for x in group])
+        if !isempty(wholes)
+            storage = remade(wholes[1][1])
+            foreach(x -> twins[x] = @queue(deep_copy(x, storage)::NDArray), group)
+        elseif !isempty(overlaps(collect(Any, group)))
+            throw(ArgumentError(
+                "$context: two views of one array overlap, and would come apart; keep the whole " *
+                    "array in the container too, or take the views where they are used",
+            ))
+        end
+    end
+    return twins
+end

@@ -68,6 +68,18 @@ NativeOps.forward(::Refused, (x,), (y,)) = launch!(AXPY, x, y, 1, 1; grid = 1, b
         @test Array.(pull!(kv, :w, [NDArray(a), on_gpu(a)])) == [-a, -a]
     end
 
+    @testset "to_device" begin
+        w = NDArray(a)
+        model = to_device(Ref((; w, same = w, flipped = w', x, plain = a)), gpu())[]
+        @test model.same === model.w && model.x === x && model.plain === a
+        @test device(model.w) == device(model.flipped) == gpu()
+        model.w .*= 2
+        @test Array(model.flipped) == 2a' && Array(w) == a
+        @test device(to_device(model, cpu()).x) == device(to_device(a, cpu())) == cpu()
+        (g,) = gradient(p -> sum(to_device(p, gpu())[] .* x), Ref(w))
+        @test device(g.x) == cpu() && Array(g.x) == a
+    end
+
     @testset "arrays" begin
         @test NativeOps.cuda_functional()
         @test device(x) == gpu(0) && Array(x) == a && x[2, 3] == -6

@@ -42,7 +42,7 @@ end
         @test_throws OperatorError save_arrays(path, [x, failing])
         for bad in (
                 Dict("a" => x, :a => x),
-                (; a = Ref(x), x),
+                (; a = Set([x]), x),
                 (; a = UInt64(1), x),
                 (; a = nothing),
                 ["text"],
@@ -109,9 +109,9 @@ end
             @test_throws r": it has arrays.* has no place" load_arrays(path, like)
         end
         @test_throws "list[1] and list[2] differ" load_arrays(path, (; list = [w, w, w]))
-        @test_throws "params.w and x are views of one array" load_arrays(
+        @test_throws "x and another view of it differ" load_arrays(
             path,
-            (params = (; w), x = reshape(vec(w), 2, 3)),
+            (; x = w, list = [view(w, 2:-1:1, :), zero(x), zero(x)]),
         )
         @test_throws "$path: best has a value that is no Int64" load_arrays(
             path,

@@ -16,9 +16,9 @@ gradient_of(f, x = x) = Array(only(gradient(f, x)))
     @test grad.layer[2] === grad.act === nothing
     @test says(caught(() -> gradient(sum, [1.0])), ArgumentError, "pass an NDArray")
     @test says(
-        caught(() -> gradient(p -> sum(p.w[]), (w = Ref(x),))),
+        caught(() -> gradient(p -> sum(only(p.w)), (w = Set([x]),))),
         ArgumentError,
-        "RefValue",
+        "Set",
     )
 end
 
