@@ -16,8 +16,21 @@ positions(x::NDArray) = LinearIndices(size(x))
     checked_indices(x, indices),
 )
 
-# The size of the result depends on the mask's values, so this cannot be queued.
-Base.getindex(x::NDArray, mask::AbstractArray{Bool}) = read_values(x)[on_host(mask)]
+# The result is an `Array`, unless a gradient must follow it.
+function Base.getindex(x::NDArray, mask::AbstractArray{Bool})
+    return is_tracked(x) ?
+        take_masked(x, mask)::NDArray{eltype(x), 1} :
+        read_values(x)[on_host(mask)]
+end
+
+function take_masked(@nospecialize(x::NDArray), @nospecialize(mask::AbstractArray))
+    checkbounds(positions(x), falses(size(mask)))
+    flags = vec(
+        mask isa NDArray && device(mask) == device(x) ? mask : copy_in(mask, device(x)),
+    )
+    offsets = @queue true_positions(flags)::NDArray{Int64, 2}
+    return vec(builtin("take"; mode = :raise)(vec(x), offsets))
+end
 
 @inline gather(x::NDArray, indices::Tuple{Vararg{Integer}}) = x[positions(x)[indices...]]
 gather(x::NDArray, indices::Tuple{Vararg{StridedIndex}}) = copy(subarray(x, indices))

@@ -119,6 +119,15 @@ function difference(
     end
     x[at] = original
     (high, above), (low, below) = sides
+    if !all((
+            w === nothing || size(w) == size(a) == size(b)
+            for (w, a, b) in zip(weights, above, below)
+        ))
+        throw(ArgumentError(
+            "check_gradient: the size of an output changes near the input value $original, so " *
+                "there is no derivative there; check at another point",
+        ))
+    end
     change, magnitude = 0.0, 0.0
     for (w, a, b) in zip(weights, above, below), i in eachindex(a)
         if w !== nothing && !isequal(a[i], b[i])

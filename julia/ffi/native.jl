@@ -195,11 +195,23 @@ end
 @noinline throw_reply(@nospecialize(object)) = throw(exception(unpack(object)))
 
 function native(::Type{R}, f::Ptr{Cvoid}, args::Tuple) where {R}
-    sigatomic_begin()
-    answer, object = call_native(f, args)
-    result = unpack(R, answer, object)
+    while true
+        sigatomic_begin()
+        answer, object = call_native(f, args)
+        answer.tag == TAG_ERROR && has_awaited_size(object) && continue
+        result = unpack(R, answer, object)
+        sigatomic_end()
+        return result
+    end
+end
+
+# If the error says that the call needs the size of an array, this lets Ctrl-C in and waits for that.
+@noinline function has_awaited_size(@nospecialize(error))
+    error_kind(error) == "unsized" || return false
+    x = (unpack(error)::Vector{Any})[2]
     sigatomic_end()
-    return result
+    invokelatest(await_size, x)
+    return true
 end
 
 # Says that a call is worth making again, and what has been tried: reclaiming memory, and giving way
@@ -226,6 +238,8 @@ function queue(::Type{R}, f::Ptr{Cvoid}, args::Tuple, retry::Retry) where {R}
         sigatomic_end()
         reclaim_memory()
         return Retry(true, retry.waits)
+    elseif answer.tag == TAG_ERROR && has_awaited_size(object)
+        return retry
     end
     result = unpack(R, answer, object)
     sigatomic_end()

@@ -47,7 +47,8 @@ Array(x * x .+ 1)
 mutable struct NDArray{T, N} <: AbstractArray{T, N}
     pointer::Ptr{Cvoid}
     const keeper::Any
-    const dims::NTuple{N, Int}
+    # A length that the data decides is negative until `size` has waited for it.
+    dims::NTuple{N, Int}
     # A host copy, and the single reads since the last one was made (see `arrays/mirror.jl`).
     @atomic mirror::Union{Nothing, WeakRef}
     @atomic reads::Int
@@ -92,7 +93,15 @@ end
 
 const AnyNDArray = Union{NDArray, SparseNDArray}
 
-Base.size(x::AnyNDArray) = x.dims
+Base.size(x::SparseNDArray) = x.dims
+
+# Each length changes at most once, so a read that races with that change is either whole or negative.
+@inline function Base.size(x::NDArray)
+    dims = x.dims
+    |(0, dims...) >= 0 && return dims
+    invokelatest(await_size, x)
+    return x.dims
+end
 
 struct Device
     code::Int

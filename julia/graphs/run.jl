@@ -3,7 +3,7 @@
 as_spec(::Nothing) = nothing
 as_spec(reply::Vector{Any}) = (
     element_type(reply[1]),
-    Tuple(Vector{Int}(reply[2])),
+    Tuple(reply[2]::Vector{Any}),
     reply[3:end]...,
 )
 
@@ -102,16 +102,25 @@ function run_graph(g::Graph, @nospecialize(params), @nospecialize(inputs::NamedT
     run, reply = @queue graph_run(g.handle, arrays, host)::Vector{Any}
     if run isa Handle
         try
-            while reply !== nothing
-                reply = @native graph_answer(run, answer_question(g, reply, true)[1])
-            end
-            reply = @queue graph_queue(run)
+            reply = finish_run(g, run, reply)
         finally
             release(run)
         end
     end
     outline(g).has_state && foreach(has_values, reply::Vector{Any})
     return length(reply::Vector{Any}) == 1 ? reply[1]::AnyNDArray : Tuple(reply)
+end
+
+# Answers the questions of each segment of a run, and queues it. Rust asks for a wait between two.
+function finish_run(g::Graph, run::Handle, question::Union{Nothing, Vector{Any}})
+    outputs = nothing
+    while outputs === nothing
+        op = question === nothing ? nothing : answer_question(g, question, true)[1]
+        question = @native graph_answer(run, op)::Union{Nothing, Vector{Any}}
+        question === nothing &&
+            (outputs = @queue graph_queue(run)::Union{Nothing, Vector{Any}})
+    end
+    return outputs
 end
 
 # A keyword's value as a type, or `nothing`, and a size. It is a size, `T => size`, or an array to take both from.
@@ -128,11 +137,14 @@ function given_spec(name::Symbol, @nospecialize(value))
     throw(ArgumentError("$name is $(repr(value)); $advice"))
 end
 
-# Rust's inference, given the keywords and the `existing` arrays.
+# Rust's inference, given the keywords and the `existing` arrays. A length that the data decides is the
+# `assumed` one, or else inference `stops` there or throws.
 function start_inference(
     g::Graph,
     @nospecialize(existing),
     @nospecialize(shapes::NamedTuple),
+    stops::Bool = false,
+    assumed::Union{Nothing, Int} = nothing,
 )
     check_variables(g, keys(shapes))
     given = Any[]
@@ -140,7 +152,7 @@ function start_inference(
         value = get(shapes, name, value)
         push!(given, value === nothing ? nothing : given_spec(name, value))
     end
-    return @native graph_start_inference(g.handle, given)::Handle
+    return @native graph_start_inference(g.handle, given, stops, assumed)::Handle
 end
 
 function finish_inference(g::Graph, inference::Handle)
@@ -151,20 +163,51 @@ function finish_inference(g::Graph, inference::Handle)
     return nothing
 end
 
-# The specs of the variables and of the outputs.
-function infer_graph(g::Graph, @nospecialize(existing), @nospecialize(shapes::NamedTuple))
-    inference = start_inference(g, existing, shapes)
+function inferred_specs(g::Graph, inference::Handle)
     finish_inference(g, inference)
-    variables, outputs = @native graph_inferred(inference)::Vector{Any}
+    lists = @native graph_inferred(inference)::Vector{Any}
     release(inference)
-    return Any[as_spec(spec) for spec in variables], Any[as_spec(spec) for spec in outputs]
+    return Any[as_spec(spec) for list in lists for spec in list]
+end
+
+is_sized(@nospecialize(spec)) = spec !== nothing && spec[2] isa Dims
+
+# Lengths to try for those that the data decides: small ones, and ones with many divisors.
+const TRIAL_LENGTHS = (1, 2, 60, 720720)
+
+# The specs of the variables and of the outputs. Operators infer only from whole sizes, so what follows
+# a length that the data decides is inferred for several, and what they all agree on is kept.
+function infer_graph(g::Graph, @nospecialize(existing), @nospecialize(shapes::NamedTuple))
+    infer(assumed) = inferred_specs(g, start_inference(g, existing, shapes, true, assumed))
+    specs, trials = infer(nothing), Vector{Any}[]
+    for assumed in (nothing in specs ? TRIAL_LENGTHS : ())
+        try
+            push!(trials, infer(assumed))
+        catch e
+            e isa InterruptException && rethrow()
+        end
+    end
+    if length(trials) > 1
+        specs = Any[
+            spec === nothing ? reduce(common_spec, getindex.(trials, i)) : spec
+            for (i, spec) in enumerate(specs)
+        ]
+    end
+    count = length(outline(g).variables)
+    return specs[1:count], specs[(count + 1):end]
+end
+
+function common_spec(@nospecialize(a), @nospecialize(b))
+    (a === nothing || b === nothing || length(a[2]) != length(b[2])) && return nothing
+    return (a[1], map((m, n) -> m === n ? m : nothing, a[2], b[2]), a[3:end]...)
 end
 
 """
     infer_shape(g::Graph; sizes...) -> (; arguments, outputs, aux)
 
 Dictionaries of the sizes of a graph's arguments, outputs and auxiliary states, given the sizes of
-some variables. `label = Int64 => (100,)` gives an element type too.
+some variables. `label = Int64 => (100,)` gives an element type too. A length that the data decides is
+`nothing`, and so is a whole size that cannot be told without the data.
 
 ```julia
 net = operator("FullyConnected"; num_hidden = 10)(Variable(:data); name = :fc)
@@ -174,10 +217,13 @@ infer_shape(net; data = (784, 100)).arguments[:fc_weight]    # (784, 10)
 function infer_shape(g::Graph; sizes...)
     variables, outputs = infer_graph(g, (;), values(sizes))
     is_auxiliary = outline(g).is_auxiliary
-    table(names, specs) = Dict{Symbol, Dims}(
-        name => spec[2]
-        for (name, spec) in zip(names, specs)
-    )
+    function table(names, specs)
+        Size = all(is_sized, specs) ? Dims : Union{Nothing, Tuple}
+        return Dict{Symbol, Size}(
+            name => spec === nothing ? nothing : spec[2]
+            for (name, spec) in zip(names, specs)
+        )
+    end
     return (;
         arguments = table(list_arguments(g), variables[map(!, is_auxiliary)]),
         outputs = table(list_outputs(g), outputs),
@@ -219,8 +265,13 @@ function fresh_parameters(
         end
     end
     params = Dict{Symbol, NDArray}()
-    for (name, (T, dims)) in zip(outline(g).variables, specs)
+    for (name, spec) in zip(outline(g).variables, specs)
         (haskey(sizes, name) || haskey(existing, name)) && continue
+        is_sized(spec) ||
+            throw(ArgumentError(
+                "the size of $name cannot be inferred, since it follows a result whose size the data decides; give it",
+            ))
+        T, dims = spec
         params[name] = first_value(get(owners, name, nothing), name, T, dims, target)
     end
     return params

@@ -85,6 +85,8 @@ function save_arrays(path::AbstractString, @nospecialize(arrays))
     is_list || sort!(items; by = first)
     names = is_list ? nothing : Any[name for (name, _) in items]
     list = Any[x isa AnyNDArray ? x : copy_in(x, cpu()) for (_, x) in items]
+    # Ctrl-C could not end a wait for a size inside `with_ticket`.
+    foreach(size, list)
     return with_ticket(() -> @native start_snapshot(list, names)::Handle) do ticket
         @native save_arrays(ticket, path)::Nothing
     end

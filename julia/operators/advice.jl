@@ -99,7 +99,8 @@ function failure_advice(
     if any(use -> is_first_argument(use, (setindex!,)), uses) && e isa MethodError
         return "$(tuple_advice(f)), and write into a result with `.=`"
     end
-    is_data(x) = x isa Tuple{Union{View, NDArray}, Vararg{Union{Nothing, View, NDArray}}}
+    Operand = Union{View, NDArray, Unsized}
+    is_data(x) = x isa Tuple{Operand, Vararg{Union{Nothing, Operand}}}
     is_for_arrays = any(use -> is_first_argument(use, WRITERS), uses) ||
         (e isa MethodError && e.args isa Tuple && any(is_data, e.args))
     return is_for_arrays ? tuple_advice(f) : nothing

@@ -2,7 +2,8 @@
 # it exactly once.
 
 # The array types of a call's arguments `I`, states `A` and outputs `O`, as tuple types of `NDArray`s,
-# and whether its callbacks take those (`U`) or views. A sparse array has the type that they take.
+# and whether its callbacks take those (`U`) or views. A sparse array has the type that they take, and
+# an output whose size the data decides is an `Unsized`.
 struct Signature{I, A, O, U} end
 
 # What stays rooted for a call.
@@ -77,10 +78,13 @@ end
 # The types of the tuples that a callback gets: arguments, states and outputs, and for backward also
 # the output and the input gradients.
 function operand_types(::Type{Signature{I, A, O, U}}, is_backward::Bool) where {I, A, O, U}
-    arrays(list, writable) = Any[
-        U || !(X <: NDArray) ? X : View{eltype(X), ndims(X), writable}
-        for X in fieldtypes(list)
-    ]
+    function operand(X, writable)
+        X <: Unsized ||
+            return U || !(X <: NDArray) ? X : View{eltype(X), ndims(X), writable}
+        Sized = operand(NDArray{eltype(X), ndims(X)}, writable)
+        return is_backward ? Sized : unsized_type(Sized)
+    end
+    arrays(list, writable) = Any[operand(X, writable) for X in fieldtypes(list)]
     gradients(list, writable) = Any[
         eltype(X) <: AbstractFloat ? X : Nothing
         for X in arrays(list, writable)
@@ -102,9 +106,19 @@ end
     function operand(X)
         count += 1
         X === Nothing && return nothing
-        U && return :(arrays[$count]::$X)
+        unsized(dims) = :(
+            unsized_operand(
+                $X,
+                request,
+                $(count - 1 - fieldcount(I) - fieldcount(A)),
+                $dims,
+                open,
+            )
+        )
+        U && return X <: Unsized ? unsized(:(arrays[$count].dims)) : :(arrays[$count]::$X)
         address = :(Ptr{$(eltype(X))}($(next_word()) % UInt))
         dims = :(($([next_word() for _ in 1:ndims(X)]...),))
+        X <: Unsized && return unsized(dims)
         X <: View || return :(load_operand($X, request, $(count - 1), $dims))
         return :($X($address, $dims, open, request))
     end
@@ -160,7 +174,10 @@ end
         returned = f(op, data...)
         review, saved = review_results(f, op, plain, wanted), nothing
     end
-    returned === saved || check_returned(op, f, returned, results, aux)
+    results = resized_outputs(op, results)
+    returned === saved ||
+        returned isa Unsized ||
+        check_returned(op, f, returned, results, aux)
     changed == 0 || review_fields(review, op, changed)
     f === forward && any(needed) || return nothing
     return ismutable(op) ? SavedWithFields(saved, field_ids(op)) : saved
@@ -174,7 +191,7 @@ function run_forward(
 )
     inputs, aux, outputs = operands(signature, Val(false), request, open)
     saved = run_method(forward, op, request, aux, (inputs, outputs), outputs)
-    store_operands(request, (aux..., outputs...), length(inputs))
+    store_operands(request, (aux..., map(resized, outputs)...), length(inputs))
     return saved
 end
 

@@ -46,7 +46,7 @@ copy_in(x, target::Device) = NDArray(x; device = target)
     if length(list_outputs(op)) == 1
         T, dims = types[1], as_dims(shapes[1])
         Output = NDArray{T, length(dims)}
-        signature = signature_of(op, typeof(inputs), Tuple{Output}, states)
+        signature = signature_of(op, typeof(inputs), Tuple{output_type(T, dims)}, states)
         return queue_call(Output, op, signature, ((type_code(T), dims),), inputs)
     end
     specs = [(T, as_dims(shape)) for (T, shape) in zip(types, shapes)]

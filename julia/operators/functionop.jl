@@ -7,7 +7,8 @@ that of the first input.
 - `f(xs...)` gets `Array` copies of the inputs and returns the output.
 - `backward(dy, y, xs...)` returns the input's gradient, or a tuple with one for each input, where
   `nothing` stands for zero.
-- `shape(in_shapes...)` gives the output's size, by default that of the first input.
+- `shape(in_shapes...)` gives the output's size, by default that of the first input. A length that is
+  `nothing` is taken from the result of `f`.
 
 ```julia
 square = FunctionOp(x -> x .^ 2; backward = (dy, y, x) -> 2 .* x .* dy)
@@ -35,7 +36,9 @@ end
 function store_result!(target::AbstractArray, result, what::String, advice::String)
     if !(result isa Union{AbstractArray, Number})
         throw(ArgumentError("the $what is a $(typeof(result)); return an array"))
-    elseif size(result) != size(target)
+    end
+    target isa Unsized && (target = resize!(target, size(result)))
+    if size(result) != size(target)
         problem = "the $what has size $(size(result)), but must have $(size(target))"
         throw(DimensionMismatch(problem * advice))
     end

@@ -37,13 +37,19 @@ input_names(op::NativeOp, count::Int) = String[
     throw(ArgumentError("$(opname(op)) takes $takes, but got $count; $advice"))
 end
 
-is_valid(::typeof(infer_shape), x) = x isa ListOf &&
-    all(n -> n isa Integer && 0 <= n <= typemax(Int), x)
+is_length(n) = n isa Integer && 0 <= n <= typemax(Int)
+
+is_valid(::typeof(infer_shape), x) = x isa ListOf && all(is_length, x)
 is_valid(::typeof(infer_type), x) = x isa Type && x <: Element && isconcretetype(x)
 
-@inline function is_valid_list(infer::F, list, count::Int, may_be_unknown::Bool) where {F}
-    list isa ListOf && length(list) == count || return false
-    return all(x -> is_valid(infer, x) || (may_be_unknown && x === nothing), list)
+is_valid_input(infer::F, x) where {F} = x === nothing || is_valid(infer, x)
+
+is_valid_output(infer::F, x) where {F} = is_valid(infer, x)
+is_valid_output(::typeof(infer_shape), x) = x isa ListOf &&
+    all(n -> n === nothing || is_length(n), x)
+
+@inline function is_valid_list(is_item::V, infer::F, list, count::Int) where {V, F}
+    return list isa ListOf && length(list) == count && all(x -> is_item(infer, x), list)
 end
 
 # Calls `infer`, which is `infer_shape` or `infer_type`, and gives its three lists.
@@ -57,9 +63,9 @@ end
     result = infer(op, given)
     well_formed = result isa ListOf &&
         2 <= length(result) <= 3 &&
-        is_valid_list(infer, result[1], length(given), true) &&
-        is_valid_list(infer, result[2], outputs, false) &&
-        (length(result) == 2 || is_valid_list(infer, result[3], states, true))
+        is_valid_list(is_valid_input, infer, result[1], length(given)) &&
+        is_valid_list(is_valid_output, infer, result[2], outputs) &&
+        (length(result) == 2 || is_valid_list(is_valid_input, infer, result[3], states))
     well_formed || malformed(infer, op, result, (length(given), outputs, states))
     return result[1], result[2], length(result) == 3 ? result[3] : repeated(nothing, states)
 end
@@ -71,7 +77,7 @@ end
     counts::Dims{3},
 )
     items = if infer === infer_shape
-        "sizes such as (3, 4)"
+        "sizes such as (3, 4), or for an output (3, nothing)"
     else
         "element types (Float16, Float32, Float64, Int8, UInt8, Int32, Int64 or Bool)"
     end
@@ -82,8 +88,9 @@ end
     ))
 end
 
-as_dims(shape::Tuple) = map(Int, shape)
-as_dims(shape::AbstractVector) = Tuple(map(Int, shape))
+as_length(n) = n === nothing ? nothing : Int(n)
+as_dims(shape::Tuple) = map(as_length, shape)
+as_dims(shape::AbstractVector) = Tuple(map(as_length, shape))
 
 # Checks what inference wants of the inputs from position `offset + 1` on against what is `given`.
 @inline function check_inputs(op::NativeOp, wanted, given::Tuple, offset::Int, place)

@@ -94,7 +94,8 @@ list_auxiliary_states(::NativeOp) = Names{()}()
 
 The sizes that the arguments must have, and those of the outputs and states. By default each output
 is like the first input. In a graph, an entry of `in_shapes` after the first may be `nothing`, to be
-filled in.
+filled in. A length in an output's size may be `nothing` if the data decides it, and `forward` then sets
+it with [`resize!`](@ref).
 
 ```julia
 struct ColumnSums <: NativeOp end

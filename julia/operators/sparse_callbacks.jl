@@ -3,8 +3,8 @@
 # The type that stands for `spec` in a `Signature` of `op`.
 function array_type(@nospecialize(op::NativeOp), @nospecialize(spec))
     T, N, kind = spec[1], length(spec[2]), spec_storage(spec)
-    kind === :dense && return NDArray{T, N}
-    if N == 0 || (kind === :csr && N != 2)
+    kind === :dense && return output_type(T, spec[2])
+    if N == 0 || !(spec[2] isa Dims) || (kind === :csr && N != 2)
         throw(DimensionMismatch("$(opname(op)): $kind storage cannot hold size $(spec[2])"))
     end
     return uses_ndarrays(op) ?

@@ -80,6 +80,15 @@ await_queue() = await_ticket(() -> @native start_barrier()::Handle)
 
 start_device_wait() = @native start_device_wait()::Union{Nothing, Handle}
 
+# Waits for the call that decides the size of `x`, and notes that size. It throws if the call failed.
+function await_size(@nospecialize(x::NDArray))
+    dims = with_ticket(() -> @native start_size_wait(x)::Union{Nothing, Handle}) do ticket
+        @native awaited_size(ticket, x)::Vector{Any}
+    end
+    setfield!(x, :dims, Tuple(dims))
+    return nothing
+end
+
 is_settled(x::AnyNDArray) = @native is_settled(x)::Bool
 
 """

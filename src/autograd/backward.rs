@@ -140,7 +140,7 @@ impl Sums<'_> {
                 return Err(Error::argument(format!(
                     "it needs an array of shape {} that was changed in place after the forward \
                      call; change a copy instead",
-                    array.shape()
+                    array.resized().unwrap_or(array).shape()
                 )));
             }
         }
@@ -161,6 +161,7 @@ impl Pullback {
                 "there are {wanted} results, but {given} gradients"
             )));
         }
+        let sized = self.sized_steps()?;
         // No other task may change what a step needs between the check and the call that reads it.
         let arrays = self.steps.iter().flat_map(|step| &step.record).flat_map(|record| {
             let borrowed = record.op.captures().into_iter().flat_map(|captures| &captures.borrows);
@@ -185,7 +186,9 @@ impl Pullback {
             }
             sums.add(at, seed)?;
         }
-        self.steps.iter().rev().try_for_each(|step| sums.step(step))?;
+        for (position, step) in self.steps.iter().enumerate().rev() {
+            sums.step(sized.get(&position).unwrap_or(step))?;
+        }
 
         let mut handed_out = std::collections::HashSet::new();
         let gradient = |(x, at): &(NDArray, Option<Use>)| {

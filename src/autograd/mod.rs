@@ -7,6 +7,7 @@
 
 mod adjoint;
 mod backward;
+mod sizes;
 
 use std::sync::Arc;
 

@@ -34,6 +34,21 @@ impl Clone for Shape {
 }
 
 impl Shape {
+    /// In an inferred shape, a length that the data decides. No array can be this long, and no
+    /// saturating product gives it.
+    pub(crate) const UNKNOWN: usize = usize::MAX - 1;
+
+    /// Whether the data decides one of the lengths.
+    #[inline]
+    pub(crate) fn is_unsized(&self) -> bool {
+        self.contains(&Shape::UNKNOWN)
+    }
+
+    /// The same shape with `length` for each that the data decides.
+    pub(crate) fn assuming(&self, length: usize) -> Shape {
+        self.iter().map(|&n| if n == Shape::UNKNOWN { length } else { n }).collect()
+    }
+
     /// The shape of one element in `rank` dimensions.
     #[cfg(feature = "julia")]
     #[inline]
@@ -111,7 +126,8 @@ impl FromIterator<usize> for Shape {
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dims: Vec<String> = wording().dims(self).iter().map(usize::to_string).collect();
+        let show = |n: usize| if n == Shape::UNKNOWN { "?".to_owned() } else { n.to_string() };
+        let dims: Vec<String> = wording().dims(self).into_iter().map(show).collect();
         write!(f, "({}{})", dims.join(", "), if dims.len() == 1 { "," } else { "" })
     }
 }

@@ -13,6 +13,7 @@ pub(crate) mod elementwise;
 pub(crate) mod gather;
 mod launch;
 pub(crate) mod layers;
+pub(crate) mod nonzero;
 pub(crate) mod product;
 pub(crate) mod rearrange;
 pub(crate) mod reduce;

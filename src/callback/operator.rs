@@ -111,6 +111,7 @@ impl Operator for CallbackOp {
             gpu: self.takes_arrays,
             warns_if_staged: false,
             sparse: true,
+            resizes: true,
             tiny: 1 << 16,
             hands_on: true,
             phase: self.phase,

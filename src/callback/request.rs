@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 use triomphe::Arc;
 
 use super::{CallbackOp, Root};
-use crate::base::{Device, Error, Phase, Result};
+use crate::base::{Device, Error, Phase, Result, Shape, TensorMut};
 use crate::engine::{Engine, Scope};
+use crate::kernels::cpu::copy::fill;
 use crate::ndarray::NDArray;
 use crate::operator::{Call, Context, Invocation};
 use crate::storage::Buffer;
@@ -92,7 +93,7 @@ impl Request {
             each_array(invocation, |array, writable| {
                 let Some(array) = array else { return };
                 words.push(address(array).expose_provenance() as u64);
-                array.shape().iter().rev().for_each(|&n| words.push(n as u64));
+                array.declared_shape().iter().rev().for_each(|&n| words.push(n as u64));
                 buffers.push(array.buffer().clone());
                 if guarded && !writable {
                     // SAFETY: the call holds the array for reading.
@@ -120,6 +121,22 @@ impl Request {
             each_array(&active.call.invocation, |array, _| arrays.push(array.cloned()));
         }
         arrays
+    }
+
+    /// Sets the size of output `index`, which inference left to the data, and gives its zeros.
+    pub(crate) fn resize(&self, index: usize, shape: Shape) -> Result<NDArray> {
+        let progress = self.progress.lock();
+        let output = progress.active.as_ref().and_then(|a| a.call.invocation.outputs.get(index));
+        let ended = || Error::argument("this output's callback has returned");
+        let array = output.ok_or_else(ended)?.resize(shape)?.clone();
+        if array.device() == Device::Cpu {
+            // SAFETY: the call holds the array while the lock is held, and this memory is new.
+            fill(&mut unsafe { TensorMut::new(array.tensor()?) }, 0.0)?;
+        } else {
+            drop(progress);
+            self.context()?.fill(&array, 0.0)?;
+        }
+        Ok(array)
     }
 
     /// The context of the callback's own calls. A task that outlives it gets the one around it.

@@ -11,6 +11,18 @@ use crate::base::{DType, Error, Result, Spec};
 use crate::builtins::{created_spec, creating};
 use crate::operator::{Op, Specs};
 
+/// What inference does with an output whose size the data decides.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OnUnsized {
+    /// It gives an error.
+    Refuse,
+    /// It leaves out the nodes that depend on that output.
+    Stop,
+    /// It goes on as if each such length were this one.
+    #[cfg_attr(not(feature = "julia"), allow(dead_code, reason = "only Julia tries lengths"))]
+    Assume(usize),
+}
+
 /// Inference in progress. It stops at each deferred node until [`Inference::answer`] is called.
 pub(crate) struct Inference {
     graph: Graph,
@@ -30,6 +42,7 @@ pub(crate) struct Inference {
     refusals: HashMap<usize, Error>,
     /// The nodes whose shapes are left for their readers to decide.
     open: Vec<Open>,
+    pub(crate) on_unsized: OnUnsized,
 }
 
 impl Inference {
@@ -87,7 +100,18 @@ impl Inference {
             stand_ins: HashMap::new(),
             waiting: HashMap::new(),
             refusals: HashMap::new(),
+            on_unsized: OnUnsized::Refuse,
         })
+    }
+
+    /// Takes the outputs of `node` as given, since an earlier part of a run has made them.
+    pub(super) fn take_as_given(&mut self, node: usize, specs: Specs) {
+        self.specs[node] = Some(specs);
+    }
+
+    /// Whether the data decides the size of this value.
+    pub(super) fn is_unsized(&self, edge: Edge) -> bool {
+        self.spec(edge).is_some_and(|spec| spec.shape.is_unsized())
     }
 
     pub(crate) fn graph(&self) -> &Graph {
@@ -113,7 +137,9 @@ impl Inference {
         let topology = graph.topology()?;
         while let Some(node) = self.next_node(topology) {
             let operation = topology.nodes[node].operation.as_ref();
-            let Some(operation) = operation.filter(|_| self.specs[node].is_none()) else {
+            let is_due = self.specs[node].is_none()
+                && !topology.inputs[node].iter().any(|&edge| self.is_unsized(edge));
+            let Some(operation) = operation.filter(|_| is_due) else {
                 self.queue.pop_front();
                 continue;
             };
@@ -201,7 +227,7 @@ impl Inference {
         };
         let inferred = inferred.and_then(|outputs| check(&topology.nodes[node], &inputs, outputs));
         let place = || describe(topology, node, &given);
-        let outputs = match inferred {
+        let mut outputs = match inferred {
             Err(error) if given.iter().all(Option::is_some) => return Err(error.at(place())),
             Ok(outputs) if inputs.iter().all(Option::is_some) => outputs,
             unfinished => {
@@ -212,6 +238,17 @@ impl Inference {
                 return Ok(());
             }
         };
+        for output in outputs.iter_mut().filter(|output| output.shape.is_unsized()) {
+            match self.on_unsized {
+                OnUnsized::Refuse => {
+                    let message =
+                        "the data decides the size of its result, which must be known here";
+                    return Err(Error::argument(message).at(&topology.nodes[node]));
+                }
+                OnUnsized::Stop => {}
+                OnUnsized::Assume(length) => output.shape = output.shape.assuming(length),
+            }
+        }
         for (&edge, spec) in edges.iter().zip(inputs.into_iter().flatten()) {
             match self.spec(edge) {
                 None if self.live[edge.node] => self.learn(edge.node, smallvec![spec]),
@@ -245,7 +282,7 @@ impl Inference {
         self.queue.extend(self.waiting.remove(&node).unwrap_or_default());
     }
 
-    /// Explains the first node that is still unknown.
+    /// Explains the first node that is still unknown, unless it waits for a size from the data.
     fn check_complete(&mut self, topology: &Topology) -> Result<()> {
         let unknown = |&node: &usize| self.live[node] && self.specs[node].is_none();
         let is_step = |node: &usize| topology.nodes[*node].operation.is_some();
@@ -253,6 +290,9 @@ impl Inference {
         let Some(node) = nodes.clone().filter(is_step).chain(nodes).find(unknown) else {
             return Ok(());
         };
+        if topology.inputs[node].iter().any(|&edge| self.is_unsized(edge)) {
+            return Ok(());
+        }
         let sources = topology.inputs[node].iter().map(|edge| edge.node).chain([node]);
         let open = sources.filter(|source| unknown(source) && !is_step(source));
         let open: Vec<&str> = open.take(8).map(|source| &*topology.nodes[source].name).collect();

@@ -20,7 +20,8 @@ pub(super) fn check(node: &Node, inputs: &[Option<Spec>], outputs: Specs) -> Res
     if (inputs.len(), outputs.len()) != (node.inputs.len(), node.output_count()) {
         return Err(Error::argument("its inputs or outputs have changed since the node was made"));
     }
-    inputs.iter().flatten().chain(&outputs).try_for_each(|spec| spec.bytes().map(drop))?;
+    inputs.iter().flatten().try_for_each(|spec| spec.bytes().map(drop))?;
+    outputs.iter().try_for_each(|y| Spec::new(y.dtype, y.shape.assuming(0)).bytes().map(drop))?;
     Ok(outputs)
 }
 

@@ -23,6 +23,7 @@ mod passes;
 mod plan;
 mod program;
 mod run;
+mod segment;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topology;
@@ -33,7 +34,7 @@ use crate::base::{Error, Result};
 pub(crate) use constant::Constant;
 pub(crate) use declared::Declared;
 pub(crate) use deferred::{Answer, Deferred, Question};
-pub(crate) use infer::Inference;
+pub(crate) use infer::{Inference, OnUnsized};
 pub(crate) use infer_node::describe;
 pub(crate) use names::check_name;
 pub(crate) use node::{Node, Origin, Output};

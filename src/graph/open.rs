@@ -71,6 +71,7 @@ impl<'a> Search<'a> {
         live: &'a [bool],
     ) -> Search<'a> {
         let specs = known.iter().flatten().flatten();
+        let specs = specs.filter(|spec| !spec.shape.is_unsized());
         let models = specs.flat_map(|spec| spec.shape.chunks(1).chain([&spec.shape[..]]));
         Search { topology, known, live, models: models.collect() }
     }
@@ -138,6 +139,9 @@ impl<'a> Search<'a> {
             Some(specs[edge.index].clone())
         };
         let inputs: Vec<_> = edges.iter().map(input).collect();
+        if inputs.iter().flatten().any(|spec| spec.shape.is_unsized()) {
+            return Ok(());
+        }
         let fits = inputs.iter().flatten().try_for_each(|spec| spec.bytes().map(drop));
         match fits.and_then(|()| infer_op(&operation.op, &mut inputs.clone())) {
             Ok(outputs) => drop(guessed.insert(node, outputs)),

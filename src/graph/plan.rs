@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::Inference;
 use super::passes::PASSES;
 use super::program::{Mode, Program};
+use super::segment::Segment;
 use crate::base::Result;
 
 /// How many plans a graph keeps. The one unused for longest goes first.
@@ -17,14 +18,20 @@ pub(super) struct Plan {
     pub(super) program: Program,
     /// The steps that have a question.
     pub(super) volatile: Vec<usize>,
+    pub(super) segment: Segment,
+    /// The plan of the next segment, for the sizes that the last run found.
+    pub(super) next: Mutex<Option<Arc<Plan>>>,
 }
 
 impl Plan {
-    pub(super) fn new(inference: &Inference, mode: Mode) -> Result<Plan> {
-        let mut program = Program::new(inference.graph().topology()?, inference, mode.host)?;
+    /// The plan of the segment that begins with the node at `start`.
+    pub(super) fn new(inference: &Inference, mode: Mode, start: usize) -> Result<Plan> {
+        let topology = inference.graph().topology()?;
+        let segment = Segment::new(topology, inference, start);
+        let mut program = Program::new(topology, inference, &segment, mode.host)?;
         PASSES.iter().for_each(|pass| pass(&mut program, mode));
         let volatile = (0..program.steps.len()).filter(|&i| program.steps[i].question.is_some());
-        Ok(Plan { mode, volatile: volatile.collect(), program })
+        Ok(Plan { mode, volatile: volatile.collect(), program, segment, next: Mutex::default() })
     }
 }
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::segment::{Segment, is_call};
 use super::{Constant, Edge, Inference, Node, Question, Topology};
 use crate::base::{Device, Error, Result, Spec};
 use crate::operator::{Op, Operator, Specs};
 
-/// The position of a value in a run's table. The graph's variables come first, in their order.
+/// The position of a value in a run's table. The graph's variables come first, in their order, and
+/// then the outputs of the nodes that earlier segments carry over.
 pub(super) type Value = usize;
 
 /// One call of an operator.
@@ -43,18 +45,28 @@ pub(super) struct Program {
     pub(super) constants: Vec<(Value, Constant)>,
     /// The values that stand in for labels.
     pub(super) zeros: Vec<Value>,
+    /// The graph's outputs, or those of the carried nodes if another segment follows.
     pub(super) heads: Vec<Value>,
 }
 
 impl Program {
-    pub(super) fn new(topology: &Topology, inference: &Inference, host: Host) -> Result<Program> {
+    pub(super) fn new(
+        topology: &Topology,
+        inference: &Inference,
+        segment: &Segment,
+        host: Host,
+    ) -> Result<Program> {
         let mut first = vec![0; topology.nodes.len()];
         let (mut steps, mut specs, mut zeros) = (Vec::new(), Vec::new(), Vec::new());
         for &node in &topology.variables {
             first[node] = specs.len();
             specs.push(inference.spec(Edge { node, index: 0 }).cloned());
         }
-        for (position, node) in topology.nodes.iter().enumerate() {
+        for node in (0..segment.nodes.start).filter(|&node| is_call(topology, node)) {
+            first[node] = specs.len();
+            specs.extend(inference.outputs(node).into_iter().flatten().cloned().map(Some));
+        }
+        for (position, node) in topology.nodes.iter().enumerate().take(segment.nodes.end) {
             let Some(op) = inference.ops[position].clone() else { continue };
             let value = |edge: &Edge| {
                 if inference.live[edge.node] {
@@ -87,7 +99,12 @@ impl Program {
                 gives_head: false,
             });
         }
-        let heads = topology.heads.iter().map(|head| first[head.node] + head.index).collect();
+        let heads = if segment.is_last() {
+            topology.heads.iter().map(|head| first[head.node] + head.index).collect()
+        } else {
+            let outputs = |&n: &usize| first[n]..first[n] + topology.nodes[n].output_count();
+            segment.carried.iter().flat_map(outputs).collect()
+        };
         Ok(Program { steps, specs, constants: Vec::new(), zeros, heads })
     }
 

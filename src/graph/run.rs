@@ -7,8 +7,10 @@ use smallvec::SmallVec;
 use super::infer_node::infer_op;
 use super::plan::Plan;
 use super::program::{Host, Mode};
-use super::{Answer, Graph, Inference, Question, Topology};
+use super::segment::is_call;
+use super::{Answer, Edge, Graph, Inference, OnUnsized, Question, Topology};
 use crate::base::{Error, Result, Spec};
+use crate::engine::Reservation;
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op, To};
 
@@ -16,16 +18,23 @@ enum Stage {
     Inferring(Box<Inference>),
     /// The plan, and the answers so far for its volatile steps.
     Planned(Arc<Plan>, Vec<Op>),
+    /// The next segment has no plan yet.
+    Unplanned,
 }
 
 /// One run of a graph. Call [`Run::advance`] and answer its questions until it has none, and then
-/// [`Run::queue`].
+/// [`Run::queue_segment`]. Repeat that until it gives the outputs.
 pub(crate) struct Run {
     graph: Graph,
     cx: Context,
     variables: Vec<Option<NDArray>>,
     mode: Mode,
     stage: Stage,
+    /// The plan of the last segment that was queued, and the outputs of the nodes that it carries.
+    previous: Option<Arc<Plan>>,
+    carried: Vec<NDArray>,
+    /// Keeps other tasks from writing the variables between two segments.
+    reservation: Option<Reservation>,
 }
 
 impl Run {
@@ -42,35 +51,90 @@ impl Run {
             device: variables.iter().flatten().next().map_or(cx.device, NDArray::device),
             host,
         };
-        let matches = |(array, spec): (&Option<NDArray>, &Option<Spec>)| match (array, spec) {
-            (Some(array), Some(spec)) => array.spec() == *spec,
-            (_, spec) => spec.is_none(),
-        };
-        let fits = |plan: &Plan| {
-            plan.mode == mode && variables.iter().zip(&plan.program.specs).all(matches)
-        };
-        let stage = match graph.0.plans.find(fits) {
-            Some(plan) => Stage::Planned(plan, Vec::new()),
-            None => start_inference(graph, &variables, mode)?,
-        };
-        let cx = Context { device: mode.device, ..cx.clone() };
-        Ok(Run { graph: graph.clone(), cx, variables, mode, stage })
+        let (graph, cx) = (graph.clone(), Context { device: mode.device, ..cx.clone() });
+        let (stage, carried) = (Stage::Unplanned, Vec::new());
+        let mut run =
+            Run { graph, cx, variables, mode, stage, previous: None, carried, reservation: None };
+        run.stage = run.start_segment()?;
+        Ok(run)
     }
 
     pub(crate) fn graph(&self) -> &Graph {
         &self.graph
     }
 
-    /// Goes on until the host must answer a question, or until the run can be queued.
+    #[cfg(feature = "julia")]
+    pub(crate) fn is_at_last_segment(&self) -> bool {
+        matches!(&self.stage, Stage::Planned(plan, _) if plan.segment.is_last())
+    }
+
+    /// Finds a plan for the next segment, or starts to infer one.
+    fn start_segment(&mut self) -> Result<Stage> {
+        let Some(previous) = self.previous.clone() else {
+            return self.choose(self.graph.0.plans.find(|plan| self.fits(plan)));
+        };
+        let nodes = &self.graph.topology()?.nodes;
+        let outputs =
+            |&node: &usize| (0..nodes[node].output_count()).map(move |index| Edge { node, index });
+        for (edge, array) in
+            previous.segment.carried.iter().flat_map(outputs).zip(&mut self.carried)
+        {
+            if previous.segment.awaited.contains(&edge) {
+                *array = array.clone().sized()?;
+            }
+        }
+        let next = previous.next.lock().clone();
+        self.choose(next.filter(|plan| self.fits(plan)))
+    }
+
+    fn choose(&self, plan: Option<Arc<Plan>>) -> Result<Stage> {
+        plan.map_or_else(|| self.start_inference(), |plan| Ok(Stage::Planned(plan, Vec::new())))
+    }
+
+    fn fits(&self, plan: &Plan) -> bool {
+        let matches = |(array, spec): (Option<&NDArray>, &Option<Spec>)| match (array, spec) {
+            (Some(array), Some(spec)) => array.declared_spec() == *spec,
+            (_, spec) => spec.is_none(),
+        };
+        let given = self.variables.iter().map(Option::as_ref).chain(self.carried.iter().map(Some));
+        plan.mode == self.mode && given.zip(&plan.program.specs).all(matches)
+    }
+
+    fn start_inference(&self) -> Result<Stage> {
+        let topology = self.graph.topology()?;
+        let mut live = needed_nodes(topology, self.mode.tracked);
+        check_given(topology, &self.variables, &live)?;
+        let (start, carried) = (self.previous.as_ref())
+            .map_or((0, &[][..]), |plan| (plan.segment.nodes.end, &plan.segment.carried));
+        (0..start).filter(|&node| is_call(topology, node)).for_each(|node| live[node] = false);
+        carried.iter().for_each(|&node| live[node] = true);
+        let given = self.variables.iter().map(|array| array.as_ref().map(NDArray::spec)).collect();
+        let mut inference = Inference::over(&self.graph, given, live)?;
+        inference.on_unsized = OnUnsized::Stop;
+        let mut specs = self.carried.iter().map(NDArray::declared_spec);
+        for &node in carried {
+            let count = topology.nodes[node].output_count();
+            inference.take_as_given(node, specs.by_ref().take(count).collect());
+        }
+        Ok(Stage::Inferring(Box::new(inference)))
+    }
+
+    /// Goes on until the host must answer a question, or until a segment can be queued. While a size
+    /// that it needs is not known, this gives the error `Unsized` and changes nothing.
     pub(crate) fn advance(&mut self) -> Result<Option<Question>> {
         match &mut self.stage {
+            Stage::Unplanned => {
+                self.stage = self.start_segment()?;
+                self.advance()
+            }
             Stage::Planned(plan, answers) => Ok((plan.volatile.get(answers.len()))
                 .and_then(|&step| plan.program.steps[step].question.clone())),
             Stage::Inferring(inference) => {
                 if let Some(question) = inference.advance()? {
                     return Ok(Some(question));
                 }
-                let mut plan = Plan::new(inference, self.mode)?;
+                let start = self.previous.as_ref().map_or(0, |plan| plan.segment.nodes.end);
+                let mut plan = Plan::new(inference, self.mode, start)?;
                 // An answer holds the arrays of its operator's fields, which a plan must not keep.
                 let mut answers = Vec::new();
                 for &step in &plan.volatile {
@@ -79,7 +143,14 @@ impl Run {
                     answers.extend(placeholder.map(|op| std::mem::replace(&mut step.op, op)));
                 }
                 let plan = Arc::new(plan);
-                self.graph.0.plans.add(plan.clone());
+                match &self.previous {
+                    None => self.graph.0.plans.add(plan.clone()),
+                    Some(previous) => {
+                        // An operator's destructor may be foreign code, and runs after the unlock.
+                        let old = previous.next.lock().replace(plan.clone());
+                        drop(old);
+                    }
+                }
                 self.stage = Stage::Planned(plan, answers);
                 Ok(None)
             }
@@ -91,6 +162,7 @@ impl Run {
         let (plan, answers) = match &mut self.stage {
             Stage::Inferring(inference) => return inference.answer(Answer::Op(op)),
             Stage::Planned(plan, answers) => (plan, answers),
+            Stage::Unplanned => return Err(Error::runtime("nothing was asked")),
         };
         let step = plan.volatile.get(answers.len()).map(|&step| &plan.program.steps[step]);
         let Some((step, Some(question))) = step.map(|step| (step, &step.question)) else {
@@ -101,13 +173,24 @@ impl Run {
         if outputs.is_ok_and(|outputs| outputs == plan.program.specs_of(&step.outputs)) {
             answers.push(op);
         } else {
-            self.stage = start_inference(&self.graph, &self.variables, self.mode)?;
+            self.stage = self.start_inference()?;
         }
         Ok(())
     }
 
-    /// Queues every step, and returns the graph's outputs.
+    /// Queues every segment, blocking for each size that the data decides, and returns the outputs.
+    #[cfg_attr(not(test), allow(dead_code, reason = "Julia must not block"))]
     pub(crate) fn queue(&mut self) -> Result<Vec<NDArray>> {
+        let cx = self.cx.clone();
+        loop {
+            if let Some(outputs) = cx.paced(|| self.queue_segment())? {
+                return outputs.into_iter().map(|y| cx.await_size(y)).collect();
+            }
+        }
+    }
+
+    /// Queues the steps of one segment, and returns the graph's outputs if that was the last.
+    pub(crate) fn queue_segment(&mut self) -> Result<Option<Vec<NDArray>>> {
         if let Some(question) = self.advance()? {
             let node = &self.graph.topology()?.nodes[question.node];
             return Err(Error::argument("only Julia can run it here").at(node));
@@ -115,15 +198,17 @@ impl Run {
         let Stage::Planned(plan, answers) = &self.stage else {
             return Err(Error::runtime("the run has no plan"));
         };
-        let (_step, cx) = &self.cx.start_step(self.variables.iter().flatten())?;
+        let (reservation, ref cx) = self.cx.start_step(self.variables.iter().flatten())?;
         let (lazy, program) = (cx.lazy(), &plan.program);
         let mut values = self.variables.clone();
+        values.extend(self.carried.iter().cloned().map(Some));
         values.resize(program.specs.len(), None);
         for (value, constant) in &program.constants {
             values[*value] = Some(constant.value(&lazy)?);
         }
         // Each result is an array of its own, even if it was there at the start or is listed twice.
         let mut is_shared: Vec<bool> = values.iter().map(Option::is_some).collect();
+        is_shared[self.variables.len()..][..self.carried.len()].fill(false);
         for (&value, spec) in program.zeros.iter().zip(program.specs_of(&program.zeros)) {
             values[value] = Some(lazy.full(spec, self.mode.device, 0.0)?);
         }
@@ -143,13 +228,18 @@ impl Run {
             let shared = std::mem::replace(&mut is_shared[head], true);
             if shared { cx.copy(array) } else { Ok(array.clone()) }
         };
-        program.heads.iter().map(result).collect()
+        let results = program.heads.iter().map(result).collect::<Result<_>>()?;
+        if plan.segment.is_last() {
+            return Ok(Some(results));
+        }
+        (self.previous, self.carried, self.cx) = (Some(plan.clone()), results, cx.clone());
+        self.reservation.get_or_insert(reservation);
+        self.stage = Stage::Unplanned;
+        Ok(None)
     }
 }
 
-fn start_inference(graph: &Graph, variables: &[Option<NDArray>], mode: Mode) -> Result<Stage> {
-    let topology = graph.topology()?;
-    let live = needed_nodes(topology, mode.tracked);
+fn check_given(topology: &Topology, variables: &[Option<NDArray>], live: &[bool]) -> Result<()> {
     let missing: Vec<&str> = (topology.variables.iter().zip(variables))
         .filter(|&(&node, array)| live[node] && array.is_none())
         .map(|(&node, _)| &*topology.nodes[node].name)
@@ -162,8 +252,7 @@ fn start_inference(graph: &Graph, variables: &[Option<NDArray>], mode: Mode) -> 
             more.unwrap_or_default()
         )));
     }
-    let given = variables.iter().map(|array| array.as_ref().map(NDArray::spec)).collect();
-    Ok(Stage::Inferring(Box::new(Inference::over(graph, given, live)?)))
+    Ok(())
 }
 
 /// Which nodes the outputs depend on, and with `labels` their gradients too.

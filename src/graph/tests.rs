@@ -284,3 +284,30 @@ fn a_callback_can_run_a_graph_with_constants() {
     let graph = node(Arc::new(Nested(add(&c, &c))), None, &[&variable("x")]);
     assert_eq!(run(&graph, vec![vector(&[0.0])]).unwrap(), [8.0]);
 }
+
+#[test]
+fn a_run_plans_the_rest_once_the_data_has_decided_a_size() {
+    let builtin = |name, key: &str, value: &str| {
+        crate::mxnet::builtin(name, Attrs::from([(key.into(), value.into())])).unwrap().op
+    };
+    let positions = |x: &Graph| {
+        let found = node(Arc::new(crate::builtins::nonzero::NonZero { name: "find" }), None, &[x]);
+        node(builtin("Cast", "dtype", "float32"), None, &[&found])
+    };
+    let (x, c) = (variable("x"), constant("c", &[10.0]));
+    let plus = |a: &Graph, b: &Graph| {
+        node(crate::mxnet::builtin("broadcast_add", Attrs::new()).unwrap().op, None, &[a, b])
+    };
+    // The constant and `early` are needed on both sides of a cut, and there are two cuts.
+    let early = add(&c, &c);
+    let graph = plus(&plus(&early, &plus(&positions(&x), &c)), &positions(&positions(&x)));
+    for (values, expected) in
+        [(&[0.0, 1.0, 1.0][..], &[31.0, 32.0, 31.0, 33.0][..]), (&[0.0; 3], &[])]
+    {
+        for _ in 0..2 {
+            assert_eq!(run(&graph, vec![vector(values)]).unwrap(), expected);
+        }
+    }
+    let inference = Inference::new(&graph, vec![Some(Spec::new(DType::F32, [3]))]).unwrap();
+    assert!(message(inference.finish()).contains("the data decides the size"));
+}

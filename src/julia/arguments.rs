@@ -176,11 +176,11 @@ from_julia! {
     bool: |a| Ok(a.next()?.bits(tag::BOOL, "true or false")? != 0);
     DType: |a| DType::from_code(i64::from_julia(a)?).ok_or_else(|| mismatch("an element type"));
     Device: |a| Device::from_code(i64::from_julia(a)?).ok_or_else(|| mismatch("a device"));
-    /// Dimensions in Julia's order.
+    /// Dimensions in Julia's order, with nothing for a length that the data decides.
     Shape: |a| a.items(|items, rank| {
         let mut shape = Shape::ones(rank);
         for n in shape.iter_mut().rev() {
-            *n = usize::from_julia(items)?;
+            *n = Option::from_julia(items)?.unwrap_or(Shape::UNKNOWN);
         }
         Ok(shape)
     });
@@ -193,8 +193,10 @@ from_julia! {
     /// A slot of the root table, which Rust takes over.
     Root: |a| u64::from_julia(a).map(Root::new);
     Borrowed: |a| a.next()?.handle().map(Borrowed);
-    NDArray: |a| match a.next()?.content()? {
-        Content::Array(array) => Ok(array),
+    /// If its size is not known yet, Julia waits for that and makes the call again.
+    NDArray: |a| AnySize::from_julia(a)?.0.sized();
+    AnySize: |a| match a.next()?.content()? {
+        Content::Array(array) => Ok(AnySize(array)),
         _ => Err(mismatch("an NDArray")),
     };
     Op: |a| Arc::<Op>::from_julia(a).map(Arc::unwrap_or_clone);
@@ -243,6 +245,9 @@ fn text(arguments: &mut Arguments) -> Result<Vec<u8>> {
         }
     }
 }
+
+/// An array that may be unsized, for a function that needs only its variable or its device.
+pub(super) struct AnySize(pub(super) NDArray);
 
 /// The name of a `Symbol`. Equal names have one address.
 pub(super) struct Interned(pub(super) &'static [u8]);

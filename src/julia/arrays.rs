@@ -1,6 +1,6 @@
 //! Making arrays, and asking about them.
 
-use super::arguments::Bulk;
+use super::arguments::{AnySize, Bulk};
 use super::export;
 use crate::base::{DType, Device, Layout, Spec};
 use crate::engine::Engine;
@@ -25,8 +25,8 @@ export! {
         if device == x.device() && dtype != x.dtype() { Ok(converted) } else { cx.copy_to(&converted, device) }
     }
 
-    fn nativeops_device(x: NDArray) -> Device {
-        Ok(x.device())
+    fn nativeops_device(x: AnySize) -> Device {
+        Ok(x.0.device())
     }
 
     /// How many writes have been queued on the storage of `x`.
@@ -34,8 +34,8 @@ export! {
         Engine::global()?.version(&cx.scope, x.var())
     }
 
-    fn nativeops_is_tracked(cx, x: NDArray) -> bool {
-        Ok(cx.tracks(&x))
+    fn nativeops_is_tracked(cx, x: AnySize) -> bool {
+        Ok(cx.tracks(&x.0))
     }
 
     fn nativeops_seed(cx, seed: u64) {

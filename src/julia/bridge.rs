@@ -9,7 +9,7 @@ use crossbeam_channel::{RecvTimeoutError, Sender};
 use super::arguments::Taken;
 use super::handle::Handle;
 use super::{Reply, ToJulia, export};
-use crate::base::{Error, Failure};
+use crate::base::{Error, Failure, Shape};
 use crate::callback::{INBOX, Message, Request, Root, Thrown};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
@@ -70,6 +70,16 @@ export! {
 
     fn nativeops_request_arrays(request: Taken) -> Vec<Option<NDArray>> {
         Ok(request.arrays())
+    }
+
+    fn nativeops_resize(request: Taken, index: usize, shape: Shape) -> NDArray {
+        request.resize(index, shape)
+    }
+
+    /// Like `resize`, for a view: the address of the zeros, and what keeps their memory.
+    fn nativeops_resize_view(request: Taken, index: usize, shape: Shape) -> Reply {
+        let buffer = request.resize(index, shape)?.buffer().clone();
+        Ok((buffer.address()?.expose_provenance(), Arc::new(buffer)).to_julia())
     }
 
     /// Ends a callback, with the exception that it threw or the value that it saved.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::arguments::AnySize;
 use super::export;
 use crate::autograd::{Pullback, Recording};
 use crate::base::Error;
@@ -30,8 +31,8 @@ export! {
 
     /// The reservation of `arrays` and the context that may write them, or nothing twice if another
     /// step has one of them.
-    fn nativeops_start_step(cx, arrays: Vec<NDArray>) -> (Option<Arc<Reservation>>, Option<Arc<Context>>) {
-        match cx.start_step(&arrays) {
+    fn nativeops_start_step(cx, arrays: Vec<AnySize>) -> (Option<Arc<Reservation>>, Option<Arc<Context>>) {
+        match cx.start_step(arrays.iter().map(|array| &array.0)) {
             Err(Error::Busy) => Ok((None, None)),
             started => started.map(|(step, cx)| (Some(Arc::new(step)), Some(Arc::new(cx)))),
         }

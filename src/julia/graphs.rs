@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use super::{Arguments, FromJulia, Reply, ToJulia, export};
 use crate::base::{DType, Result, Shape, Spec, Storage};
 use crate::callback::Root;
-use crate::graph::{Answer, Attrs, Deferred, Graph, Host, Inference, Node, Question, Run};
+use crate::graph::{
+    Answer, Attrs, Deferred, Graph, Host, Inference, Node, OnUnsized, Question, Run,
+};
 use crate::mxnet::{self, REGISTRY};
 use crate::ndarray::NDArray;
 use crate::operator::Op;
@@ -124,10 +126,13 @@ export! {
         Ok(nodes.filter(|(_, node)| !only_julia || root(node).is_some()).map(row).collect())
     }
 
-    /// A shape without a type has the one that its variable declares, or else `Float32`.
+    /// A shape without a type has the one that its variable declares, or else `Float32`. A length
+    /// that the data decides is the `assumed` one, or else inference `stops` there or throws.
     fn nativeops_graph_start_inference(
         graph: Graph,
         given: Vec<Option<Given>>,
+        stops: bool,
+        assumed: Option<usize>,
     ) -> Arc<Mutex<Inference>> {
         let topology = graph.topology()?;
         let spec = |(given, &node): (Option<Given>, &usize)| {
@@ -137,7 +142,10 @@ export! {
             Some(Spec::new(dtype.unwrap_or(DType::F32), shape).stored_as(storage))
         };
         let given = given.into_iter().zip(&topology.variables).map(spec).collect();
-        Ok(Arc::new(Mutex::new(Inference::new(&graph, given)?)))
+        let mut inference = Inference::new(&graph, given)?;
+        let otherwise = if stops { OnUnsized::Stop } else { OnUnsized::Refuse };
+        inference.on_unsized = assumed.map_or(otherwise, OnUnsized::Assume);
+        Ok(Arc::new(Mutex::new(inference)))
     }
 
     /// Takes the answer to the last question, if there was one, and gives the next.
@@ -164,25 +172,28 @@ export! {
         Ok(vec![variables.collect(), outputs.collect()])
     }
 
-    /// Gives nothing and the outputs, or else the unfinished run and its first question.
+    /// Gives nothing and the outputs, or else the unfinished run and its question if it has one.
     fn nativeops_graph_run(cx, graph: Graph, variables: Vec<Option<NDArray>>, host: (u64, bool)) -> Reply {
         let host = Host { epoch: host.0, rebinds: host.1 };
         let mut run = Run::new(&cx, &graph, variables, host)?;
-        Ok(match run.advance()? {
-            None => ((), run.queue()?).to_julia(),
-            Some(question) => (Arc::new(Mutex::new(run)), pose(&graph, question)?).to_julia(),
-        })
+        let question = run.advance()?.map(|question| pose(&graph, question)).transpose()?;
+        // A run that has queued an earlier segment holds a reservation, which only Julia can release.
+        if question.is_none() && run.is_at_last_segment() {
+            return Ok(((), run.queue_segment()?).to_julia());
+        }
+        Ok((Arc::new(Mutex::new(run)), question).to_julia())
     }
 
-    /// Takes the answer to a run's last question, and gives the next.
-    fn nativeops_graph_answer(run: Arc<Mutex<Run>>, op: Op) -> Option<Reply> {
+    /// Takes the answer to a run's last question, if there was one, and gives the next.
+    fn nativeops_graph_answer(run: Arc<Mutex<Run>>, op: Option<Op>) -> Option<Reply> {
         let mut run = run.lock();
-        run.answer(op)?;
+        op.into_iter().try_for_each(|op| run.answer(op))?;
         run.advance()?.map(|question| pose(run.graph(), question)).transpose()
     }
 
-    fn nativeops_graph_queue(run: Arc<Mutex<Run>>) -> Vec<NDArray> {
-        run.lock().queue()
+    /// Queues a segment of a run that has no question, and gives the outputs if that was the last.
+    fn nativeops_graph_queue(run: Arc<Mutex<Run>>) -> Option<Vec<NDArray>> {
+        run.lock().queue_segment()
     }
 
     /// Each built-in operator's name and aliases.

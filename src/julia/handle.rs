@@ -31,7 +31,8 @@ pub(super) struct Handle {
     dtype: isize,
     /// An array's rank.
     rank: usize,
-    /// An array's dimensions, slowest first, or an unfinished request's words.
+    /// An array's dimensions, slowest first, or an unfinished request's words. To Julia, a length
+    /// that the data decides is negative.
     details: *const u8,
     payload: Payload,
 }
@@ -42,7 +43,8 @@ impl Handle {
         let (dtype, rank, details) = match &content {
             Content::Array(x) => {
                 let code = x.dtype() as isize + 256 * x.storage() as isize;
-                (code, x.shape().rank(), x.shape().as_ptr().cast())
+                let shape = x.declared_shape();
+                (code, shape.rank(), shape.as_ptr().cast())
             }
             Content::Object(_) => (-1, 0, std::ptr::null()),
         };

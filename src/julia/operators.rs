@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::arguments::Interned;
+use super::arguments::{AnySize, Interned};
 use super::symbols::BySymbol;
 use super::{Arguments, FromJulia, Reply, ToJulia, export};
 use crate::base::{Phase, Result};
@@ -18,7 +18,7 @@ struct Held(Option<NDArray>);
 
 impl FromJulia for Held {
     fn from_julia(arguments: &mut Arguments) -> Result<Held> {
-        Ok(Held(NDArray::from_julia(arguments).ok()))
+        Ok(Held(AnySize::from_julia(arguments).ok().map(|array| array.0)))
     }
 }
 

@@ -16,7 +16,7 @@ use super::handle::{Content, Handle};
 use super::keeper::leak;
 use crate::base::{DType, Device, Error, Phase, Result, Shape, Spec, Storage};
 use crate::callback::{NoBackward, Thrown};
-use crate::ndarray::NDArray;
+use crate::ndarray::{NDArray, Unsized};
 use crate::operator::Op;
 
 /// A result on its way to Julia, where a list becomes a `Vector{Any}`.
@@ -61,8 +61,10 @@ to_julia! {
     Phase: |phase| Reply::Text(phase.to_string());
     DType: |dtype| Reply::Int(dtype as i64);
     Device: |device| Reply::Int(device.code());
-    /// Dimensions in Julia's order.
-    Shape: |shape| Reply::List(shape.iter().rev().map(|n| n.to_julia()).collect());
+    /// Dimensions in Julia's order, with nothing for a length that the data decides.
+    Shape: |shape| {
+        Reply::List(shape.iter().rev().map(|&n| (n != Shape::UNKNOWN).then_some(n).to_julia()).collect())
+    };
     Spec: |spec| match spec.storage {
         Storage::Dense => (spec.dtype, spec.shape).to_julia(),
         sparse => (spec.dtype, spec.shape, sparse as i64).to_julia(),
@@ -125,6 +127,8 @@ impl ToJulia for Error {
                     ("thrown", thrown.root.id(), Arc::new(cause)).to_julia()
                 } else if let Some(missing) = cause.downcast_ref::<NoBackward>() {
                     ("no backward", missing.root, Arc::new(cause)).to_julia()
+                } else if let Some(Unsized(array)) = cause.downcast_ref() {
+                    ("unsized", array.clone()).to_julia()
                 } else {
                     ("runtime", cause.to_string()).to_julia()
                 }

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::arguments::Bulk;
 use super::export;
 use crate::base::{Device, Result, Shape, Spec};
+use crate::builtins::nonzero::NonZero;
 use crate::engine::{Blocking, Engine};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op, To, only};
@@ -87,6 +88,11 @@ export! {
             bytes.as_chunks().0.iter().map(|&bytes| usize::from_ne_bytes(bytes).wrapping_sub(1)).collect()
         })?;
         crate::builtins::scatter(&cx, &target, positions.into_iter(), &values)
+    }
+
+    /// The zero-based positions at which the vector `mask` is true, as a matrix of one column.
+    fn nativeops_true_positions(cx, mask: NDArray) -> NDArray {
+        cx.invoke(NonZero { name: "findall" }, &[mask], To::New).map(only)
     }
 
     /// The address of a word that changes whenever a write is queued, on any array.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::arguments::Bulk;
+use super::arguments::{AnySize, Bulk};
 use super::export;
-use crate::base::{Device, Error, Failure, Phase, Result};
+use crate::base::{Device, Error, Failure, Phase, Result, Shape};
 use crate::callback::{CallOrder, INBOX, Message, Root};
 use crate::engine::{Barrier, Blocking, Engine, Reading, Signal};
 use crate::formats::Snapshot;
@@ -60,16 +60,33 @@ impl Ticket {
 
 export! {
     /// Whether `wait(x)` has nothing to wait for and nothing to throw.
-    fn nativeops_is_settled(cx, x: NDArray) -> bool {
-        Ok(x.device() == Device::Cpu && Engine::global()?.is_settled(&cx.scope, x.var())?)
+    fn nativeops_is_settled(cx, x: AnySize) -> bool {
+        Ok(x.0.device() == Device::Cpu && Engine::global()?.is_settled(&cx.scope, x.0.var())?)
     }
 
-    fn nativeops_start_wait(cx, x: NDArray) -> Arc<Ticket> {
-        Ok(Arc::new(Ticket::Read(cx.start_wait(&x)?, None)))
+    fn nativeops_start_wait(cx, x: AnySize) -> Arc<Ticket> {
+        Ok(Arc::new(Ticket::Read(cx.start_wait(&x.0)?, None)))
     }
 
-    fn nativeops_start_recover(cx, x: NDArray) -> Arc<Ticket> {
-        Ok(Arc::new(Ticket::Read(Engine::global()?.read(&cx.scope, x.var())?, None)))
+    /// A wait for the size of `x`, unless that is known.
+    fn nativeops_start_size_wait(cx, x: AnySize) -> Option<Arc<Ticket>> {
+        if x.0.clone().sized().is_ok() {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(Ticket::Read(Engine::global()?.read(&cx.scope, x.0.var())?, None))))
+    }
+
+    /// The size of `x` after that wait.
+    fn nativeops_awaited_size(ticket: Option<Arc<Ticket>>, x: AnySize) -> Shape {
+        let sized = match ticket {
+            Some(ticket) => x.0.sized_at(ticket.reading()?),
+            None => x.0.sized(),
+        };
+        Ok(sized?.shape().clone())
+    }
+
+    fn nativeops_start_recover(cx, x: AnySize) -> Arc<Ticket> {
+        Ok(Arc::new(Ticket::Read(Engine::global()?.read(&cx.scope, x.0.var())?, None)))
     }
 
     /// Queues a read of the values. There is none for an array that is being differentiated, unless

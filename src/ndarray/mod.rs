@@ -1,6 +1,7 @@
 //! Arrays: storage, a layout over it, and the engine variable that orders its uses.
 
 mod parts;
+mod sizing;
 mod sparse;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use crate::base::{DType, Device, Element, Error, Layout, Result, Shape, Spec, St
 use crate::engine::{Scope, Var};
 use crate::storage::Buffer;
 pub(crate) use parts::Parts;
+pub(crate) use sizing::Unsized;
 
 #[derive(Clone)]
 struct Inner {
@@ -20,6 +22,8 @@ struct Inner {
     /// Empty for a sparse array.
     buffer: Arc<Buffer>,
     sparse: Option<std::sync::Arc<parts::Cell>>,
+    /// Present if the data decides the size. The buffer and the layout are then empty.
+    sizing: Option<Arc<sizing::Cell>>,
     layout: Layout,
     dtype: DType,
     identity: u64,
@@ -55,6 +59,7 @@ impl NDArray {
             var,
             buffer,
             sparse,
+            sizing: None,
             layout,
             dtype,
             identity: new_identity(),
@@ -200,6 +205,7 @@ impl NDArray {
             var: self.var().clone(),
             buffer: self.buffer().clone(),
             sparse: self.0.sparse.clone(),
+            sizing: None,
             layout,
             dtype: self.dtype(),
             identity,

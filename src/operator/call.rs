@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::seeds::{Generators, Seeds};
 use super::{Arrays, Context, Op, Traits};
-use crate::base::{Device, Error, Phase, Result, Tensor, TensorMut};
+use crate::base::{Device, Error, Phase, Result, Shape, Tensor, TensorMut};
 use crate::engine::{Access, Claims, Completion, Job, Var};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cuda::{self, Queue};
@@ -54,6 +54,18 @@ pub struct Forward<'a, 'b> {
     pub saved: Option<&'a Saved>,
     /// Where to enqueue kernels, if the arrays are on a GPU.
     pub(crate) gpu: Option<&'a Queue>,
+    /// The arrays behind `outputs`, if the call was queued.
+    pub(crate) results: &'a [NDArray],
+}
+
+impl<'a> Forward<'a, '_> {
+    /// Sets the size of output `index`, which `infer` left to the data, and lends its zeros.
+    pub(crate) fn resize(&mut self, index: usize, shape: Shape) -> Result<&mut TensorMut<'a>> {
+        // SAFETY: the running task holds its results for writing, and this memory is new.
+        self.outputs[index] = unsafe { writable(self.results[index].resize(shape)?) }?;
+        crate::kernels::fill(self.gpu, &mut self.outputs[index], 0.0)?;
+        Ok(&mut self.outputs[index])
+    }
 }
 
 /// The arrays and settings of a backward call.
@@ -280,7 +292,11 @@ impl Call {
     }
 
     /// Ends the call. An error fails its results, and whatever depends on them.
-    pub fn finish(self, result: Result<()>) {
+    pub fn finish(self, mut result: Result<()>) {
+        let Invocation { traits, outputs, .. } = &*self.invocation;
+        if traits.resizes && outputs.iter().any(|y| y.resized().is_none()) {
+            result = result.and(Err(Error::runtime("it did not set the size of a result")));
+        }
         drop(self.invocation);
         self.done.finish(result);
     }
@@ -300,7 +316,7 @@ impl Call {
     fn compute(&self, gpu: Option<&Queue>) -> Result<()> {
         let call = &*self.invocation;
         // SAFETY: the running task holds every array of the call.
-        let read = |array| unsafe { NDArray::tensor(array) };
+        let read = |array| unsafe { NDArray::resized(array).unwrap_or(array).tensor() };
         // SAFETY: it holds these for writing, and `invoke` saw to it that they overlap nothing else,
         // except for an operator that works in place.
         let write = |array| unsafe { writable(array) };
@@ -313,6 +329,7 @@ impl Call {
             device: call.device,
             seed: call.seed,
             gpu,
+            results: &call.outputs,
         })
     }
 }

@@ -6,7 +6,7 @@ use super::Seeds;
 use super::seeds::TOP_LEVEL_SEEDS;
 use crate::base::{Device, Element, Error, Result, Shape};
 use crate::engine::{Blocking, Claims, Engine, Job, Reading, Reservation, Scope, StepId};
-use crate::ndarray::NDArray;
+use crate::ndarray::{NDArray, Unsized};
 
 /// The setting in which calls are made. The default is the top level of a program.
 ///
@@ -85,11 +85,24 @@ impl Context {
         NDArray::from_slice(&self.scope, values, shape.into())
     }
 
-    /// Runs `queue` once no other thread's step is in its way, and then waits if much is queued.
+    /// `array` with its size, once that is known.
+    pub(crate) fn await_size(&self, array: NDArray) -> Result<NDArray> {
+        if !array.is_unsized() {
+            return Ok(array);
+        }
+        array.sized_at(&Engine::global()?.read(&self.scope, array.var())?.block()?)
+    }
+
+    /// Runs `queue` once no other thread's step is in its way and the sizes that it needs are known,
+    /// and then waits if much is queued.
     pub(crate) fn paced<T>(&self, mut queue: impl FnMut() -> Result<T>) -> Result<T> {
         let queued = loop {
             match queue() {
                 Err(Error::Busy) => std::thread::yield_now(),
+                Err(Error::Foreign(cause)) => match cause.downcast_ref() {
+                    Some(Unsized(array)) => drop(self.await_size(array.clone())?),
+                    None => return Err(Error::Foreign(cause)),
+                },
                 queued => break queued?,
             }
         };

@@ -52,7 +52,7 @@ impl Invocation {
         }
         let cx = &cx.unrecorded().lazy();
         let read = |array: &NDArray| cx.copy_to(array, Device::Cpu);
-        let blank = |array: &NDArray| cx.allocate(array.spec(), Device::Cpu);
+        let blank = |array: &NDArray| cx.allocate_declared(array.declared_spec(), Device::Cpu);
         let staged = Arc::new(Invocation {
             op: self.op.clone(),
             inputs: self.inputs.iter().map(read).collect::<Result<_>>()?,
@@ -68,7 +68,10 @@ impl Invocation {
         let writes_states = self.traits.writes_states(self.is_train);
         let states = self.aux.iter().zip(&staged.aux).filter(|_| writes_states);
         let mut written = self.outputs.iter().zip(&staged.outputs).chain(states);
-        written.try_for_each(|(target, result)| cx.assign(target, result))
+        written.try_for_each(|(target, result)| match target.is_unsized() {
+            true => cx.upload_unsized(target, result),
+            false => cx.assign(target, result),
+        })
     }
 }
 

@@ -27,6 +27,8 @@ pub(crate) struct Record {
     pub(crate) inputs: Vec<(Spec, Option<NDArray>)>,
     pub(crate) outputs: Vec<(Spec, Option<NDArray>)>,
     pub(crate) aux: Vec<NDArray>,
+    /// The outputs that were unsized at the call, by position. Their entries above are empty.
+    pub(crate) awaited: Vec<(usize, NDArray)>,
     /// The arrays that the gradient reads, with the versions that they must still have.
     pub(crate) needs: Vec<(NDArray, u64)>,
     /// Stands for the call on the tapes that recorded it, if there were several.
@@ -61,6 +63,9 @@ impl Record {
             inputs: keep(arguments, Slot::Input),
             outputs: keep(outputs, Slot::Output),
             aux: aux.to_vec(),
+            awaited: (outputs.iter().enumerate().filter(|(_, y)| y.is_unsized()))
+                .map(|(index, y)| (index, y.clone()))
+                .collect(),
             wanted,
             needs: Vec::new(),
             identity: None,

@@ -24,7 +24,7 @@ impl Context {
         let (traits, [spec]) = (op.traits(), specs) else { return None };
         let is_plain = traits.tiny > 0 && !traits.random && !traits.sparse && !inputs.is_empty();
         let is_watched = self.may_be_recorded() || crate::trace::is_running();
-        let is_deferred = traits.hands_on || op.captures().is_some();
+        let is_deferred = traits.hands_on || traits.resizes || op.captures().is_some();
         if !is_plain || is_deferred || is_watched || !self.scope.is_top_level() {
             return None;
         }
@@ -53,6 +53,7 @@ impl Context {
                 seed: 0,
                 saved: None,
                 gpu: None,
+                results: &[],
             })?;
             Ok(output)
         };

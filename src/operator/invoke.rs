@@ -75,6 +75,15 @@ impl Context {
         }
     }
 
+    /// Like `allocate`, for a result of an operator that `resizes`.
+    pub(super) fn allocate_declared(&self, spec: Spec, device: Device) -> Result<NDArray> {
+        if spec.shape.is_unsized() {
+            NDArray::without_size(&self.scope, spec, device)
+        } else {
+            self.allocate(spec, device)
+        }
+    }
+
     /// Queues `op` on its arguments and then its auxiliary states, and returns the new arrays that it
     /// will fill.
     #[inline]
@@ -125,16 +134,19 @@ impl Context {
         };
         let device = self.common_device(inputs.iter())?;
         specs.reverse();
+        let allocate =
+            if op.traits().resizes { Context::allocate_declared } else { Context::allocate };
         while let Some(spec) = specs.pop() {
-            new.push(self.allocate(spec, device)?);
+            new.push(allocate(self, spec, device)?);
         }
         Ok(Some((device, None)))
     }
 
     /// Queues `op` on `inputs` (its arguments, then its auxiliary states) and returns its outputs.
-    /// It waits only if much is queued already, or in naive mode.
+    /// It waits only if much is queued already, in naive mode, or for a size that the data decides.
     pub fn call(&self, op: &Op, inputs: &[NDArray]) -> Result<Arrays> {
-        self.paced(|| self.invoke(op, inputs, To::New))
+        let outputs = self.paced(|| self.invoke(op, inputs, To::New))?;
+        outputs.into_iter().map(|y| self.await_size(y)).collect()
     }
 
     /// Like [`Context::call`], but overwrites existing arrays, which may also be inputs.
@@ -183,7 +195,7 @@ impl Context {
             }
         }
         let widens = |array: &NDArray| traits.widens(array.dtype(), device);
-        let unfit = |array: &NDArray| traits.needs_copy(array, device);
+        let unfit = |array: &NDArray| traits.needs_copy(array, device) && !array.is_unsized();
         let clobbered = |array: &NDArray| {
             let in_step = |target: &NDArray| traits.in_place && target.layout() == array.layout();
             written().any(|target| target.shares_storage(array) && !in_step(target))
@@ -259,7 +271,12 @@ fn infer(op: &(impl Operator + ?Sized), inputs: &[NDArray]) -> Result<Specs> {
         inputs.iter().try_for_each(NDArray::check_dense)?;
     }
     let mut specs: SmallVec<[Option<Spec>; 3]> = SmallVec::new();
-    inputs.iter().for_each(|array| specs.push(Some(array.spec())));
+    for array in inputs {
+        if array.is_unsized() {
+            return Err(Error::runtime("was given an array that has no size yet"));
+        }
+        specs.push(Some(array.spec()));
+    }
     let outputs = op.infer(&mut specs)?;
     if outputs.len() != signature.outputs.len() {
         let (named, described) = (signature.outputs.len(), outputs.len());

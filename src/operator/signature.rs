@@ -125,6 +125,9 @@ pub struct Traits {
     pub(crate) warns_if_staged: bool,
     /// Whether it takes sparse arrays, which only `start` can reach.
     pub(crate) sparse: bool,
+    /// Whether `infer` may give lengths that the data decides, for `forward` to set with
+    /// `Forward::resize`. Such a result is never widened.
+    pub(crate) resizes: bool,
     /// Whether it only reads its auxiliary states outside training.
     pub(crate) learns_states: bool,
     /// Whether its calls share generators that last until the next `seed`.
@@ -152,6 +155,7 @@ impl Traits {
         gpu: false,
         warns_if_staged: true,
         sparse: false,
+        resizes: false,
         learns_states: false,
         shares_generators: false,
         tiny: 4096,

@@ -33,7 +33,7 @@ pub(crate) struct Use {
 }
 
 impl Use {
-    fn new(value: usize, array: &NDArray) -> Use {
+    pub(crate) fn new(value: usize, array: &NDArray) -> Use {
         Use {
             value,
             layout: array.layout().clone(),
@@ -44,6 +44,7 @@ impl Use {
 }
 
 /// One array written by a step.
+#[derive(Clone)]
 pub(crate) struct Written {
     pub(crate) target: Use,
     /// The value whose other elements survive, if only a part was written.
@@ -51,6 +52,7 @@ pub(crate) struct Written {
 }
 
 /// One recorded call.
+#[derive(Clone)]
 pub(crate) struct Step {
     /// `None` if the call wrote constants.
     pub(crate) record: Option<Arc<Record>>,

@@ -43,6 +43,9 @@ impl Operator for Transfer {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let stream = &run.gpu.expect("one end of a transfer is a GPU").stream;
+        if run.results[0].is_unsized() {
+            run.resize(0, run.inputs[0].shape().clone())?;
+        }
         let (from, to) = (run.inputs[0], run.outputs[0].as_mut_ptr());
         let bytes = from.shape().count() * from.dtype().size();
         // SAFETY: the two arrays are contiguous, have one spec, and are held until this returns.
@@ -109,6 +112,12 @@ impl Context {
         }
         let op: Op = Arc::new(Transfer { from: source.device() });
         cx.submit(&op, &[cx.contiguous(source)?], from_ref(target), gpu)
+    }
+
+    /// Gives the unsized `target` on a GPU the size and the values of `source`, an unsized host array.
+    pub(super) fn upload_unsized(&self, target: &NDArray, source: &NDArray) -> Result<()> {
+        let op: Op = Arc::new(Transfer { from: Device::Cpu });
+        self.submit(&op, from_ref(source), from_ref(target), target.device())
     }
 
     fn fence(&self, arrays: &[NDArray], device: Device) -> Result<NDArray> {

@@ -167,6 +167,24 @@ const OUTSIDE = NDArray([1.0, 2.0])
         @test says(caught(() -> recover!(w)), ArgumentError, "half written")
     end
 
+    @testset "sizes from the data" begin
+        gate = Base.Event()
+        NAIVE && notify(gate)
+        y = Padded{false}(1, 0)(Callback((_, x, y) -> (wait(gate); y .= x))(x))
+        askers = [Threads.@spawn size(y) for _ in 1:8]
+        notify(gate)
+        @test all(==((3,)), fetch.(askers)) && Array(y) == [1, 2, 0]
+        nested = Callback((_, x, y) -> y .= length(Padded{true}(3, 0)(x)))
+        @test Array(nested(delayed(x))) == [5, 5]
+        oops = Oops()
+        skipped, thrown = Padded{false}(1, 0)(thrower(oops)(x)), Padded{true}(1, 7)(x)
+        @test caught(() -> size(skipped)).cause ===
+            caught(() -> repr(skipped)).cause ===
+            oops
+        @test caught(synchronize).cause === caught(() -> thrown .+ 1).cause === Injected(7)
+        @test synchronize() === nothing && isempty(NativeOps.pending())
+    end
+
     @testset "outside arrays" begin
         w = NDArray([10.0, 20.0])
         y = Callback((_, x, y) -> y .= x .+ Array(w))(delayed(x))

@@ -32,6 +32,24 @@ end
 
 NativeOps.backward(::Step, (dy,), _, _, (dx,)) = dx .= dy
 
+# `x` with `extra` zeros after it, in an output whose size `forward` sets. It may throw afterwards.
+struct Padded{U} <: NativeOp
+    extra::Int
+    throws::Int
+end
+
+NativeOps.uses_ndarrays(::Padded{U}) where {U} = U
+NativeOps.infer_shape(::Padded, (x,)) = ([x], [(nothing,)])
+
+function NativeOps.forward(op::Padded, (x,), (y,))
+    view(resize!(y, length(x) + op.extra), 1:length(x)) .= x
+    isodd(op.extra) && yield()
+    op.throws == 0 || throw(Injected(op.throws))
+    return nothing
+end
+
+NativeOps.backward(::Padded, (dy,), _, _, (dx,)) = dx .= view(dy, 1:length(dx))
+
 # An array, the values that it should hold, and the failure that it should report.
 mutable struct Tracked
     array::NDArray{Float64, 1}
@@ -74,9 +92,37 @@ function random_operator(rng, number, counts)
     return Step{rand(rng, Bool), rand(rng) < 0.2}(depth, throws, disturbance)
 end
 
+# Sets `target` to `a` by way of a padded array, or to the gradient of that given `b`. Whatever needs
+# the padded size throws the failure at once, and then `target` stays as it was.
+function run_sized_step!(target, a, b, rng, number, counts)
+    op = Padded{rand(rng, Bool)}(rand(rng, 0:3), rand(rng) < 0.1 ? number : 0)
+    counts.callbacks += 1
+    counts.throws += op.throws != 0
+    n, is_gradient = length(a.values), rand(rng, Bool)
+    expected = a.failure == 0 ? op.throws : a.failure
+    unpadded(y) = length(y) == n + op.extra ? y[1:n] : error("the size is $(size(y))")
+    got = try
+        target.array = if is_gradient
+            only(pullback(unpadded ∘ op, a.array)[2](b.array))
+        else
+            y = op(a.array)
+            other = Threads.@spawn length(y)
+            copy = unpadded(y)
+            fetch(other) == length(y) || error("two tasks saw different sizes")
+            copy
+        end
+        target.values, target.failure = is_gradient ? (b.values, b.failure) : (a.values, 0)
+        0
+    catch e
+        e isa OperatorError && e.cause isa Injected || rethrow()
+        e.cause.step
+    end
+    return got == expected || error("got failure $got, but a serial run gives $expected")
+end
+
 function run_step!(xs, rng, number, counts)
     a, b, target = rand(rng, xs), rand(rng, xs), rand(rng, xs)
-    kind = rand(rng, 1:10)
+    kind = rand(rng, 1:11)
     if kind <= 2
         target.array = (a.array .- b.array) .* 0.5
         target.values, target.failure = (a.values .- b.values) .* 0.5, first_failure(a, b)
@@ -98,6 +144,8 @@ function run_step!(xs, rng, number, counts)
     elseif kind == 9
         target.values, target.failure = rand(rng, length(a.values)), 0
         copyto!(target.array, target.values)
+    elseif kind == 10
+        run_sized_step!(target, a, b, rng, number, counts)
     else
         check_read(a, counts)
     end

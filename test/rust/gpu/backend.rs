@@ -178,3 +178,12 @@ pub(super) fn a_graphs_constants_follow_its_data() -> Result<()> {
     assert_eq!((sum.device(), read(&sum)?), (GPU, vec![11.0, 22.0]));
     Ok(())
 }
+
+pub(super) fn a_staged_operator_sets_the_size_of_its_result() -> Result<()> {
+    let op: Op = Arc::new(crate::builtins::nonzero::NonZero { name: "nonzero" });
+    for (values, expected) in [([0.0, 2.0, 3.0], &[1.0, 2.0][..]), ([0.0; 3], &[])] {
+        let y = Context::default().call_one(&op, &[vector(&values)?])?;
+        assert_eq!((y.device(), &read(&y)?[..]), (GPU, expected));
+    }
+    Context::default().synchronize()
+}

@@ -49,6 +49,7 @@ macro_rules! on_any_driver {
             backend::threads_share_the_device,
             backend::a_graphs_constants_follow_its_data,
             backend::other_operators_are_staged,
+            backend::a_staged_operator_sets_the_size_of_its_result,
             backend::library_operators_get_the_stream,
             expressions::every_function_matches_the_cpu,
             expressions::every_conversion_matches_the_cpu,
