@@ -12,8 +12,8 @@ use crate::base::{DType, Device, Result, Shape, Spec};
 use crate::kernels::{copy, fill};
 use crate::ndarray::NDArray;
 
-/// Copies its input to an array of the same shape, with any strides and element type.
-/// Its `after` further inputs only pass on their order and their failure.
+/// Copies its last input to an array of the same shape, with any strides and element type.
+/// The `after` inputs before that only pass on their order and their failure, which comes first.
 struct Assign {
     dtype: DType,
     after: usize,
@@ -33,11 +33,11 @@ impl Operator for Assign {
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
-        Ok(smallvec![Spec::new(self.dtype, known(inputs, 0)?.shape.clone())])
+        Ok(smallvec![Spec::new(self.dtype, known(inputs, self.after)?.shape.clone())])
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
-        copy(run.gpu, &run.inputs[0], &mut run.outputs[0])
+        copy(run.gpu, &run.inputs[self.after], &mut run.outputs[0])
     }
 
     fn keeps(&self, _: Slot, _: &[bool]) -> bool {
@@ -45,7 +45,9 @@ impl Operator for Assign {
     }
 
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
-        Ok(vec![Some(step.cx.convert(&step.out_grad(0)?, step.input_spec(0).dtype)?)])
+        let mut grads = vec![None; self.after];
+        grads.push(Some(step.cx.convert(&step.out_grad(0)?, step.input_spec(self.after).dtype)?));
+        Ok(grads)
     }
 }
 
@@ -139,7 +141,7 @@ impl Context {
         let op: Op = Arc::new(Assign { dtype: target.dtype(), after: after.len() });
         self.invoke(
             &op,
-            &[std::slice::from_ref(source), after].concat(),
+            &[after, std::slice::from_ref(source)].concat(),
             To::These(std::slice::from_ref(target)),
         )
         .map(drop)

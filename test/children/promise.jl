@@ -167,6 +167,13 @@ const OUTSIDE = NDArray([1.0, 2.0])
         @test says(caught(() -> recover!(w)), ArgumentError, "half written")
     end
 
+    @testset "a gradient reports its result's failure before its seed's" begin
+        seed = Step{false, false}(0, 1, 0)(x)
+        (dx,) = pullback(Step{false, false}(0, 2, 0), x)[2](seed)
+        @test caught(() -> wait(dx)).cause === Injected(2)
+        @test caught(synchronize).cause === Injected(1)
+    end
+
     @testset "sizes from the data" begin
         gate = Base.Event()
         NAIVE && notify(gate)
