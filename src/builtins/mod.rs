@@ -20,14 +20,13 @@ pub(crate) mod reduce;
 #[cfg(feature = "julia")]
 mod scatter;
 pub(crate) mod softmax;
+mod tangent;
 
 pub(crate) use cast_storage::cast_storage;
 pub(crate) use create::{created_spec, creating};
-#[cfg(test)]
-pub(crate) use elementwise::Formula;
 #[cfg(feature = "julia")]
 pub(crate) use elementwise::{Compiled, compile_dot_expression};
-pub(crate) use elementwise::{Elementwise, Kind, add_into};
+pub(crate) use elementwise::{Elementwise, Formula, Kind, add_into};
 pub(crate) use layers::FusedConvolution;
 #[cfg(feature = "julia")]
 pub(crate) use product::dot_of;

@@ -3,11 +3,13 @@
 use smallvec::smallvec;
 
 use super::axes::resolve;
+use super::{Formula, sum_to};
 use crate::base::{Error, Result, Shape, Spec, with_float};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::softmax::{softmax, softmax_backward};
 use crate::kernels::cuda;
-use crate::operator::{Backward, Forward, Operator, Slot, Specs, Traits, known};
+use crate::ndarray::NDArray;
+use crate::operator::{Backward, Forward, Gradient, Operator, Slot, Specs, Traits, known};
 
 pub(crate) struct Softmax {
     pub(crate) name: &'static str,
@@ -71,5 +73,20 @@ impl Operator for Softmax {
             softmax_backward::<T>(y.slice(), dy.slice(), dx.slice_mut(), lanes, self.scale as T, self.log);
             Ok(())
         })
+    }
+
+    /// The logarithms move by the direction, less its mean under the probabilities.
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        static WEIGHED: Formula = Formula::new("softmax", |x, _| x[0] * x[1]);
+        static WEIGHED_LOG: Formula = Formula::new("softmax", |x, _| x[0].exp() * x[1]);
+        static MOVED: Formula = Formula::new("softmax", |x, s| (x[0] - x[1]) * s[0]);
+        let (cx, y, direction) = (step.cx, step.output(0)?, step.direction(along, 0)?);
+        let weigh =
+            |x| if self.log { &WEIGHED_LOG } else { &WEIGHED }.apply(cx, &[y.clone(), x], &[]);
+        let mut means = y.shape().clone();
+        means[resolve(self.axis, y.shape())?] = 1;
+        let means = sum_to(cx, &weigh(direction.clone())?, &means)?;
+        let moved = MOVED.apply(cx, &[direction, means], &[self.scale])?;
+        Ok(vec![if self.log { moved } else { weigh(moved)? }])
     }
 }

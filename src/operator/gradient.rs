@@ -32,7 +32,7 @@ pub(crate) struct Record {
     /// The arrays that the gradient reads, with the versions that they must still have.
     pub(crate) needs: Vec<(NDArray, u64)>,
     /// Stands for the call on the tapes that recorded it, if there were several.
-    pub(super) identity: Option<u64>,
+    pub(crate) identity: Option<u64>,
     pub(crate) is_train: bool,
     pub(crate) device: Device,
     pub(crate) seed: u64,
@@ -40,21 +40,20 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    /// `wanted` says which arguments need a gradient.
+    /// `wanted` says which arguments need a gradient, and `is_nested` whether several follow them.
     pub(crate) fn new(
         op: &Op,
         inputs: &[NDArray],
         outputs: &[NDArray],
         wanted: Vec<bool>,
+        is_nested: bool,
     ) -> Record {
         let (arguments, aux) = inputs.split_at(wanted.len());
+        let keeps = |slot| op.keeps(slot, &wanted) || (is_nested && op.keeps_if_nested(slot));
         let keep = |arrays: &[NDArray], slot: fn(usize) -> Slot| {
             let kept = |(i, array): (usize, &NDArray)| {
                 // Gradients are dense, even those of sparse arrays.
-                (
-                    array.spec().stored_as(Storage::Dense),
-                    op.keeps(slot(i), &wanted).then(|| array.clone()),
-                )
+                (array.spec().stored_as(Storage::Dense), keeps(slot(i)).then(|| array.clone()))
             };
             arrays.iter().enumerate().map(kept).collect()
         };

@@ -86,6 +86,12 @@ pub trait Operator: Any + Send + Sync {
         true
     }
 
+    /// Whether the gradient's own derivative needs this too. It is kept only in nested gradients.
+    #[doc(hidden)]
+    fn keeps_if_nested(&self, _slot: Slot) -> bool {
+        false
+    }
+
     /// Queues the gradient of each argument, where `None` stands for zero. The default queues
     /// `backward`. An operator whose gradient other operators compute overrides this instead.
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {

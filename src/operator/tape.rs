@@ -294,8 +294,8 @@ impl Context {
 
         let dependants = seen.iter().filter(|seen| seen.depends).count();
         let wanted = (0..arguments.len()).map(|i| seen.iter().any(|s| s.arguments[i].is_some()));
-        let mut record =
-            (dependants > 0).then(|| Record::new(op, inputs, outputs, wanted.collect()));
+        let mut record = (dependants > 0)
+            .then(|| Record::new(op, inputs, outputs, wanted.collect(), dependants > 1));
         let versioned = |array: &NDArray| Ok((array.clone(), version(self, array)?));
         if let Some(record) = &mut record {
             let kept = record.inputs.iter().filter_map(|(_, array)| array.as_ref());

@@ -3,12 +3,16 @@
 use smallvec::smallvec;
 
 use super::float_data;
+use super::normalize::{Moments, normalised_tangent};
 use crate::base::{DType, Result, Shape, Spec, TensorMut, with_float};
 use crate::builtins::axes::resolve;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
-use crate::operator::{Backward, Forward, Names, Operator, Signature, Slot, Specs, Traits, expect};
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Backward, Forward, Gradient, Names, Operator, Signature, Slot, Specs, Traits, expect,
+};
 
 #[derive(Clone)]
 pub(crate) struct BatchNorm {
@@ -33,6 +37,7 @@ pub(crate) enum Spread {
 /// How one channel was normalised.
 #[derive(Clone, Copy)]
 struct Channel<T> {
+    gamma: T,
     mean: T,
     /// The reciprocal of the standard deviation.
     precision: T,
@@ -76,7 +81,7 @@ impl BatchNorm {
     fn channel<T: Real>(&self, gamma: T, mean: f64, variance: f64) -> Channel<T> {
         let precision = T::from_f64((variance + self.eps).sqrt().recip());
         let factor = if self.fix_gamma { precision } else { precision * gamma };
-        Channel { mean: T::from_f64(mean), precision, factor }
+        Channel { gamma, mean: T::from_f64(mean), precision, factor }
     }
 
     fn run_forward<T: Real>(&self, run: &mut Forward) -> Result<()> {
@@ -131,7 +136,7 @@ impl BatchNorm {
             (self.learns(run.is_train, lanes), (lanes.outer * lanes.inner) as f64);
         if let Some(dx) = &mut run.in_grads[0] {
             map_channels(lanes, dx.slice_mut(), |c, range, dx| {
-                let Channel { mean, precision, factor } = channels[c];
+                let Channel { mean, precision, factor, .. } = channels[c];
                 let pairs = dx.iter_mut().zip(&dy[range.clone()]);
                 if !learns {
                     return pairs.for_each(|(dx, &dy)| *dx = dy * factor);
@@ -199,7 +204,37 @@ impl Operator for BatchNorm {
         slot == Slot::Input(0)
     }
 
+    fn keeps_if_nested(&self, slot: Slot) -> bool {
+        slot == Slot::Input(1) && !self.fix_gamma
+    }
+
     fn backward(&self, run: &mut Backward) -> Result<()> {
         with_float!(run.input(0).dtype(), T => self.run_backward::<T>(run))
+    }
+
+    /// It does not look at the moving statistics, which later calls may have changed.
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        let Spec { dtype, shape, .. } = step.input_spec(0);
+        let axis = resolve(self.axis, shape)?;
+        let saved = |field: usize| {
+            step.recall(&[], Spec::new(*dtype, [shape[axis]]), move |run| {
+                with_float!(run.outputs[0].dtype(), T => {
+                    let channels = run.saved.and_then(|saved| saved.get::<Vec<Channel<T>>>());
+                    let channels = channels.expect("forward saves its statistics");
+                    let values = channels.iter().map(|c| crate::base::Element::to_f64([c.gamma, c.mean, c.precision][field]));
+                    put::<T>(run.outputs.first_mut(), values);
+                    Ok(())
+                })
+            })
+        };
+        // It is kept wherever a gradient could follow it.
+        let gamma = (!self.fix_gamma).then(|| step.input(1).cloned().or_else(|_| saved(0)));
+        let moments = if self.learns(step.record.is_train, self.lanes(shape)?) {
+            let kept = shape.iter().enumerate().map(|(i, &len)| if i == axis { len } else { 1 });
+            Moments::Measured(kept.collect(), self.eps)
+        } else {
+            Moments::Fixed([saved(1)?, saved(2)?])
+        };
+        normalised_tangent(step, along, (axis, gamma.transpose()?.as_ref()), moments)
     }
 }

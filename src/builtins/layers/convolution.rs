@@ -5,7 +5,6 @@ use smallvec::smallvec;
 use super::float_data;
 use super::window::Window;
 use crate::base::{Error, Result, Shape, Spec, with_float};
-use crate::builtins::add_into;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::conv::{self, Finish, Geometry};
 use crate::kernels::cpu::reduce::Lanes;
@@ -162,21 +161,19 @@ impl Operator for Convolution {
 
     /// It is linear in the data and in the weight, and so moves by the sum of two convolutions.
     fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
-        let (cx, spec) = (step.cx, &step.record.outputs[0].0);
-        let sum = cx.full(spec.clone(), step.record.device, 0.0)?;
+        let (cx, mut terms) = (step.cx, Vec::new());
         for (index, direction) in along.iter().enumerate() {
             let Some(direction) = direction.clone() else { continue };
             let convolve = |inputs: [NDArray; 2]| {
                 cx.invoke(Convolution { has_bias: false, ..self.clone() }, &inputs, To::New)
                     .map(only)
             };
-            let term = match index {
+            terms.push(match index {
                 0 => convolve([direction, step.input(1)?.clone()])?,
                 1 => convolve([step.input(0)?.clone(), direction])?,
                 _ => cx.reshape(&direction, self.window.shape(&[self.filters], [1, 1]))?,
-            };
-            add_into(cx, &sum, &sum, &term)?;
+            });
         }
-        Ok(vec![sum])
+        step.sum_of(&terms)
     }
 }

@@ -10,7 +10,8 @@ use crate::builtins::axes::{collapse, mark};
 use crate::kernels::copy;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cuda::{Queue, random};
-use crate::operator::{Backward, Forward, Operator, Slot, Specs, Traits};
+use crate::ndarray::NDArray;
+use crate::operator::{Backward, Forward, Gradient, Operator, Slot, Specs, Traits};
 use crate::pool::parallel_chunks;
 use crate::storage::Scratch;
 
@@ -106,5 +107,9 @@ impl Operator for Dropout {
         let dy = run.out_grad(0);
         let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
         with_float!(dy.dtype(), T => self.apply::<T>(run.gpu, run.is_train, run.seed, dy, dx))
+    }
+
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        step.diagonal(along)
     }
 }

@@ -8,10 +8,15 @@ use super::batch_norm::put;
 use super::dropout::with_draws;
 use super::float_data;
 use crate::base::{Error, Result, Shape, Spec, Tensor, with_float};
+use crate::builtins::Formula;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
-use crate::operator::{Backward, Forward, Operator, Signature, Slot, Specs, Traits, expect};
+use crate::kernels::expr::Func;
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Backward, Forward, Gradient, Operator, Signature, Slot, Specs, Traits, expect,
+};
 use crate::pool::parallel_chunks;
 
 pub(crate) struct Leaky {
@@ -176,5 +181,33 @@ impl Operator for Leaky {
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
         with_float!(run.input(0).dtype(), T => self.run_backward::<T>(run))
+    }
+
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        static PARAMETRIC: Formula =
+            Formula::new("prelu", |x, _| x[0].gt(0.0).select(x[1], x[1] * x[2] + x[0] * x[3]));
+        static EXPONENTIAL: Formula =
+            Formula::new("elu", |x, s| x[0].gt(0.0).select(x[1], x[1] * s[1] * x[0].exp()) * s[0]);
+        static GAUSSIAN: Formula = Formula::new("gelu", |x, _| {
+            let z = x[0] * FRAC_1_SQRT_2;
+            x[1] * 0.5 * (1.0 + z.map(Func::Erf) + z * FRAC_2_SQRT_PI * (-z * z).exp())
+        });
+        let (cx, x) = (step.cx, step.input(0)?);
+        let data = [x.clone(), step.direction(along, 0)?];
+        Ok(vec![match self.negative {
+            Negative::Leaky { .. } | Negative::Random { .. } => return step.diagonal(along),
+            Negative::Exponential { scale, alpha } => {
+                EXPONENTIAL.apply(cx, &data, &[scale, alpha])?
+            }
+            Negative::Gaussian => GAUSSIAN.apply(cx, &data, &[])?,
+            Negative::Parametric => {
+                let slopes = [step.input(1)?.clone(), step.direction(along, 1)?];
+                let Lanes { outer, len, inner } = channels(x.shape(), slopes[0].shape())?;
+                let inputs = (data.iter().map(|x| cx.reshape(x, [outer, len, inner].into())))
+                    .chain(slopes.iter().map(|slope| cx.reshape(slope, [len, 1].into())));
+                let moved = PARAMETRIC.apply(cx, &inputs.collect::<Result<Vec<_>>>()?, &[])?;
+                cx.reshape(&moved, x.shape().clone())?
+            }
+        }])
     }
 }

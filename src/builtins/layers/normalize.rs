@@ -4,12 +4,20 @@ use smallvec::smallvec;
 
 use super::batch_norm::put;
 use super::float_data;
+use super::pooling::Pooling;
+use super::window::Window;
 use crate::base::{Result, Shape, Spec, with_float};
 use crate::builtins::axes::resolve;
+use crate::builtins::{Formula, sum_to};
 use crate::kernels::cpu::channels::{Lane, map_lanes};
+use crate::kernels::cpu::pooling::Pool;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
-use crate::operator::{Backward, Forward, Names, Operator, Signature, Slot, Specs, Traits, expect};
+use crate::kernels::cpu::window::Axis;
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Backward, Forward, Gradient, Names, Operator, Signature, Slot, Specs, To, Traits, expect, only,
+};
 
 pub(crate) struct LayerNorm {
     pub(crate) name: &'static str,
@@ -25,6 +33,55 @@ fn every_lane(Lanes { outer, len, inner }: Lanes) -> impl Iterator<Item = Lane> 
         (i / inner * len * inner + i % inner..(i / inner + 1) * len * inner).step_by(inner)
     };
     (0..outer * inner).map(lane)
+}
+
+/// Where a normalisation takes its means and deviations from.
+pub(super) enum Moments {
+    /// From the data, summed to this shape, with this much added to each variance.
+    Measured(Shape, f64),
+    /// The mean and the reciprocal of the deviation, which do not depend on the data.
+    Fixed([NDArray; 2]),
+}
+
+/// The tangents of `gamma * (data - mean) / deviation + beta`, whose parameters run along `axis`.
+/// With no `gamma`, that factor is left out.
+pub(super) fn normalised_tangent(
+    step: &Gradient,
+    along: &[Option<NDArray>],
+    (axis, gamma): (usize, Option<&NDArray>),
+    moments: Moments,
+) -> Result<Vec<NDArray>> {
+    static TIMES: Formula = Formula::new("normalise", |x, _| x[0] * x[1]);
+    static SHARE: Formula = Formula::new("normalise", |x, s| x[0] / s[0]);
+    static LESS: Formula = Formula::new("normalise", |x, _| x[0] - x[1]);
+    static PRECISION: Formula = Formula::new("normalise", |x, s| 1.0 / (x[0] + s[0]).sqrt());
+    let (cx, x, direction) = (step.cx, step.input(0)?, step.direction(along, 0)?);
+    let times = |a: &NDArray, b: &NDArray| TIMES.apply(cx, &[a.clone(), b.clone()], &[]);
+    let less = |a: &NDArray, b: &NDArray| LESS.apply(cx, &[a.clone(), b.clone()], &[]);
+    let mut channels = Shape::from(&x.shape()[axis..]);
+    channels[1..].fill(1);
+    let by_channel = |array: &NDArray| cx.reshape(array, channels.clone());
+    let (normalised, moved) = match moments {
+        Moments::Fixed([mean, precision]) => {
+            let precision = by_channel(&precision)?;
+            (times(&less(x, &by_channel(&mean)?)?, &precision)?, times(&direction, &precision)?)
+        }
+        Moments::Measured(shape, eps) => {
+            let count = x.shape().count().max(1) as f64 / shape.count().max(1) as f64;
+            let mean = |array: &NDArray| SHARE.apply(cx, &[sum_to(cx, array, &shape)?], &[count]);
+            let centred = less(x, &mean(x)?)?;
+            let precision = PRECISION.apply(cx, &[mean(&times(&centred, &centred)?)?], &[eps])?;
+            let normalised = times(&centred, &precision)?;
+            // A move along the ones or along the result itself is normalised away.
+            let stretch = times(&normalised, &mean(&times(&normalised, &direction)?)?)?;
+            let rest = less(&less(&direction, &mean(&direction)?)?, &stretch)?;
+            (normalised, times(&rest, &precision)?)
+        }
+    };
+    let shift = by_channel(&step.direction(along, 2)?)?;
+    let Some(gamma) = gamma else { return step.sum_of(&[moved, shift]) };
+    let stretch = times(&normalised, &by_channel(&step.direction(along, 1)?)?)?;
+    step.sum_of(&[times(&moved, &by_channel(gamma)?)?, stretch, shift])
 }
 
 impl LayerNorm {
@@ -130,6 +187,14 @@ impl Operator for LayerNorm {
     fn backward(&self, run: &mut Backward) -> Result<()> {
         with_float!(run.input(0).dtype(), T => self.run_backward::<T>(run))
     }
+
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        let mut shape = step.input_spec(0).shape.clone();
+        let axis = resolve(self.axis, &shape)?;
+        shape[axis] = 1;
+        let moments = Moments::Measured(shape, self.eps);
+        normalised_tangent(step, along, (axis, Some(step.input(1)?)), moments)
+    }
 }
 
 /// `y = x * (offset + weight * s) ^ -power`, where `s` sums the squares of `x`'s neighbours.
@@ -228,5 +293,35 @@ impl Operator for Divisive {
             self.run_backward::<T>(run);
             Ok(())
         })
+    }
+
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        static TIMES: Formula = Formula::new("normalise", |x, _| x[0] * x[1]);
+        static MOVED: Formula = Formula::new("normalise", |x, s| {
+            let (&[x, direction, squares, products], &[offset, weight, power]) = (x, s) else {
+                unreachable!("these are what it is applied to")
+            };
+            let base = squares * weight + offset;
+            (direction - x * products * weight * power * 2.0 / base) * base.pow(-power)
+        });
+        let (cx, shape) = (step.cx, &step.input_spec(0).shape);
+        let Lanes { outer, len, inner } = self.lanes(shape);
+        let as_image = |array: &NDArray| cx.reshape(array, [outer, 1, len, inner].into());
+        let (x, direction) = (as_image(step.input(0)?)?, as_image(&step.direction(along, 0)?)?);
+        let nearby_products = |other: &NDArray| {
+            let products = TIMES.apply(cx, &[x.clone(), other.clone()], &[])?;
+            let Some(pad) = self.radius.filter(|&radius| radius < len && inner > 0) else {
+                return sum_to(cx, &products, &[outer, 1, 1, inner].into());
+            };
+            let axes = [Axis { kernel: 2 * pad + 1, pad, ..Axis::UNIT }, Axis::UNIT];
+            let (name, window) = (self.name, Some(Window { rank: 2, axes }));
+            let sums =
+                Pooling { name, pool: Pool::Sum, window, round_up: false, pads_with_zeros: false };
+            cx.invoke(sums, &[products], To::New).map(only)
+        };
+        let inputs =
+            [x.clone(), direction.clone(), nearby_products(&x)?, nearby_products(&direction)?];
+        let moved = MOVED.apply(cx, &inputs, &[self.offset, self.weight, self.power])?;
+        Ok(vec![cx.reshape(&moved, shape.clone())?])
     }
 }

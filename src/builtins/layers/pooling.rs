@@ -4,10 +4,13 @@ use smallvec::smallvec;
 
 use super::float_data;
 use super::window::Window;
-use crate::base::{Error, Result, Shape, Spec, with_float};
+use crate::base::{DType, Error, Layout, Result, Shape, Spec, with_float};
+use crate::builtins::gather::Gather;
+use crate::builtins::sum_to;
 use crate::kernels::cpu::pooling::{self, Pool, Winners};
 use crate::kernels::cpu::window::Axis;
-use crate::operator::{Backward, Forward, Operator, Slot, Specs, Traits};
+use crate::ndarray::NDArray;
+use crate::operator::{Backward, Forward, Gradient, Operator, Slot, Specs, To, Traits, only};
 
 pub(crate) struct Pooling {
     pub(crate) name: &'static str,
@@ -92,5 +95,37 @@ impl Operator for Pooling {
             }
             Ok(())
         })
+    }
+
+    /// A maximum moves with the elements that get its gradient, and the other kinds are linear.
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        if self.pool != Pool::Max {
+            return step.linear(&step.record.op, along);
+        }
+        let (cx, data, pooled) = (step.cx, step.input_spec(0), &step.record.outputs[0].0.shape);
+        let (pooling, len) = (self.over(&data.shape)?, data.shape.count());
+        let (kept, places) = match self.is_maximum_with_zeros() {
+            true => (vec![step.input(0)?.clone(), step.output(0)?.clone()], pooling.most_ties()),
+            false => (Vec::new(), 1),
+        };
+        let spec = Spec::new(DType::I64, [pooled.count(), places]);
+        let sources = step.recall(&kept, spec, move |run| {
+            let sources = run.outputs[0].slice_mut::<i64>();
+            // A place that stays empty names the zero that is put after the direction.
+            sources.fill(len as i64);
+            with_float!(run.inputs[0].dtype(), T => {
+                match (run.inputs, run.saved.and_then(|saved| saved.get::<Winners<T>>())) {
+                    ([x, y, _], _) => pooling.list_ties::<T>(x.slice(), y.slice(), sources),
+                    (_, winners) => pooling.list_winners(&winners.expect("forward saves them"), sources),
+                }
+                Ok(())
+            })
+        })?;
+        let padded = cx.full(Spec::new(data.dtype, [len + 1]), step.record.device, 0.0)?;
+        let front = padded.view(Layout::dense(data.shape.clone()));
+        cx.assign(&front, &step.direction(along, 0)?)?;
+        let moves = only(cx.invoke(Gather::ROWS, &[padded, sources], To::New)?);
+        let sums = sum_to(cx, &moves, &[pooled.count(), 1].into())?;
+        Ok(vec![cx.reshape(&sums, pooled.clone())?])
     }
 }

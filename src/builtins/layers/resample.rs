@@ -1,12 +1,17 @@
 //! Padding and enlarging: each output is a copy of the input that its position maps to.
 
+use std::sync::Arc;
+
 use smallvec::smallvec;
 
 use super::float_data;
 use crate::base::{Error, Result, Shape, Spec, TensorMut, with_float};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::simd::Real;
-use crate::operator::{Backward, Forward, Names, Operator, Signature, Slot, Specs, Traits, known};
+use crate::ndarray::NDArray;
+use crate::operator::{
+    Backward, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, known,
+};
 
 /// For each axis of an output, the input position that each of its positions copies, if any.
 struct Sources(Vec<Vec<Option<usize>>>);
@@ -131,6 +136,11 @@ impl Operator for Pad {
         let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
         with_float!(dy.dtype(), T => self.sources(dx.shape(), dy.shape()).gradient::<T>(dy.slice(), dx))
     }
+
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        let with_zeros: Op = Arc::new(Pad { value: 0.0, widths: self.widths.clone(), ..*self });
+        step.linear(&with_zeros, along)
+    }
 }
 
 /// Enlarges its first input by `scale`, and the others to the same size.
@@ -222,5 +232,9 @@ impl Operator for Nearest {
             first += channels;
         }
         Ok(())
+    }
+
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        step.linear(&step.record.op, along)
     }
 }

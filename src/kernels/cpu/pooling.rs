@@ -130,6 +130,42 @@ impl Pooling {
         Ok(())
     }
 
+    /// The pixels of `plane` in `window` that equal `maximum`.
+    fn ties<T: Real>(&self, plane: &[T], window: usize, maximum: T) -> impl Iterator<Item = usize> {
+        let (columns, width) = (self.x.covered(window % self.x.output), self.x.input);
+        let rows = self.y.covered(window / self.x.output);
+        let pixels = rows.flat_map(move |row| columns.clone().map(move |at| row * width + at));
+        pixels.filter(move |&pixel| plane[pixel] == maximum)
+    }
+
+    /// The most inputs that a window covers.
+    pub(crate) fn most_ties(&self) -> usize {
+        self.y.kernel.min(self.y.input) * self.x.kernel.min(self.x.input)
+    }
+
+    /// Lists the inputs that equal each output, at the start of its `most_ties` places in `sources`.
+    pub(crate) fn list_ties<T: Real>(&self, input: &[T], output: &[T], sources: &mut [i64]) {
+        let (area, pooled) = self.areas();
+        for (at, sources) in sources.chunks_exact_mut(self.most_ties()).enumerate() {
+            let start = at / pooled * area;
+            let ties = self.ties(&input[start..], at % pooled, output[at]);
+            ties.zip(sources).for_each(|(pixel, source)| *source = (start + pixel) as i64);
+        }
+    }
+
+    /// Lists the input that each maximum came from, where there is one.
+    pub(crate) fn list_winners<T: Real>(&self, Winners(winners): &Winners<T>, sources: &mut [i64]) {
+        let ((area, pooled), lanes) = (self.areas(), lanes::<T>());
+        for (at, source) in sources.iter_mut().enumerate() {
+            let (plane, window) = (at / pooled, at % pooled);
+            let pixel =
+                winners[(plane / lanes * pooled + window) * lanes + plane % lanes].to_index();
+            if pixel < area {
+                *source = (plane * area + pixel) as i64;
+            }
+        }
+    }
+
     /// Fills `in_grad`, giving a window's whole gradient to each input that equals its output.
     pub(crate) fn backward_to_ties<T: Real>(
         &self,
@@ -145,14 +181,8 @@ impl Pooling {
             for (dx, plane) in in_grad.chunks_exact_mut(area).zip(index * planes..) {
                 for window in 0..pooled {
                     let at = plane * pooled + window;
-                    let columns = self.x.covered(window % self.x.output);
-                    for row in self.y.covered(window / self.x.output) {
-                        for pixel in columns.clone().map(|column| row * self.x.input + column) {
-                            if input[plane * area + pixel] == output[at] {
-                                dx[pixel] += out_grad[at];
-                            }
-                        }
-                    }
+                    let ties = self.ties(&input[plane * area..], window, output[at]);
+                    ties.for_each(|pixel| dx[pixel] += out_grad[at]);
                 }
             }
         });

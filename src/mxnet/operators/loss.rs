@@ -5,16 +5,22 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use crate::base::{Element, Error, Result, Shape, Spec, Tensor, with_dtype, with_float};
+use crate::base::{Element, Error, Phase, Result, Shape, Spec, Tensor, with_dtype, with_float};
+use crate::builtins::Formula;
 use crate::builtins::layers::float_data;
+use crate::builtins::softmax::Softmax;
+use crate::engine::StepId;
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cpu::softmax;
+use crate::kernels::expr::Func;
 use crate::mxnet::attrs::AttrReader;
 use crate::mxnet::registry::{Entry, Sample};
 use crate::ndarray::NDArray;
-use crate::operator::{Backward, Forward, Gradient, Op, Operator, Signature, Slot, Specs, Traits};
+use crate::operator::{
+    Backward, Forward, Gradient, Op, Operator, Saved, Signature, Slot, Specs, To, Traits, only,
+};
 
 #[rustfmt::skip]
 pub(super) const ENTRIES: &[Entry] = &[
@@ -47,18 +53,21 @@ fn normalization(attrs: &AttrReader) -> Result<Normalization> {
 }
 
 /// A layer that compares its prediction with a label.
+#[derive(Clone, Copy)]
 struct Output {
     name: &'static str,
     scale: f64,
     prediction: Prediction,
 }
 
+#[derive(Clone, Copy)]
 enum Prediction {
     Linear,
     Logistic,
     Softmax(Classes),
 }
 
+#[derive(Clone, Copy)]
 struct Classes {
     axes: ClassAxes,
     ignore_label: f64,
@@ -117,8 +126,14 @@ impl Classes {
         }
     }
 
-    /// Fills `dx` for probabilities `y` and zero-based `labels`.
-    fn gradient<T: Real>(&self, scale: f64, y: Tensor, labels: &[f64], dx: &mut [T]) -> Result<()> {
+    /// Fills `dx` for probabilities `y` and zero-based `labels`, from the `error` of each probability.
+    fn gradient<T: Real>(
+        &self,
+        (scale, error): (f64, impl Fn(T, f64) -> f64),
+        y: Tensor,
+        labels: &[f64],
+        dx: &mut [T],
+    ) -> Result<()> {
         let Lanes { outer, len, inner } = self.lanes(y.shape());
         let is_ignored = |label: f64| label.trunc() == self.ignore_label.trunc();
         let count = match self.normalization {
@@ -140,7 +155,7 @@ impl Classes {
                 let target =
                     if is_right { 1.0 - smoothing } else { smoothing / (len - 1).max(1) as f64 };
                 let counts = !(self.use_ignore && is_ignored(label));
-                dx[at] = T::from_f64(if counts { (y[at].to_f64() - target) * scale } else { 0.0 });
+                dx[at] = T::from_f64(if counts { error(y[at], target) * scale } else { 0.0 });
             }
         }
         Ok(())
@@ -161,28 +176,25 @@ impl Output {
         }
     }
 
-    fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
-        let (y, label, dy) = (run.output(0), run.input(1), run.out_grad(0).slice::<T>());
-        let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
-        let (labels, dx) = (numbers(label), dx.slice_mut::<T>());
-        let mut difference = |scale: f64| {
-            for ((dx, &y), label) in dx.iter_mut().zip(y.slice::<T>()).zip(&labels) {
-                *dx = T::from_f64((y.to_f64() - label) * scale);
+    fn heeds_out_grad(&self) -> bool {
+        matches!(self.prediction, Prediction::Softmax(Classes { out_grad: true, .. }))
+    }
+
+    /// The prediction again, from operators whose gradient is their derivative.
+    fn predict(&self, step: &Gradient, data: &NDArray) -> Result<NDArray> {
+        static LOGISTIC: Formula = Formula::new("loss", |x, _| x[0].map(Func::Sigmoid));
+        let cx = step.cx;
+        match self.prediction {
+            Prediction::Linear => Ok(data.clone()),
+            Prediction::Logistic => LOGISTIC.apply(cx, std::slice::from_ref(data), &[]),
+            Prediction::Softmax(classes) => {
+                let Lanes { outer, len, inner } = classes.lanes(data.shape());
+                let softmax = Softmax { name: self.name, axis: 1, scale: 1.0, log: false };
+                let y =
+                    cx.invoke(softmax, &[cx.reshape(data, [outer, len, inner].into())?], To::New)?;
+                cx.reshape(&only(y), data.shape().clone())
             }
-        };
-        let Prediction::Softmax(classes) = &self.prediction else {
-            difference(self.scale / Shape::from(&y.shape()[1..]).count() as f64);
-            return Ok(());
-        };
-        if label.shape() == y.shape() {
-            difference(self.scale);
-        } else {
-            classes.gradient(self.scale, y, &labels, dx)?;
         }
-        if classes.out_grad {
-            dx.iter_mut().zip(dy).for_each(|(dx, &dy)| *dx = *dx * dy);
-        }
-        Ok(())
     }
 }
 
@@ -240,12 +252,123 @@ impl Operator for Output {
         slot != Slot::Input(0)
     }
 
-    fn backward(&self, run: &mut Backward) -> Result<()> {
-        with_float!(run.output(0).dtype(), T => self.run_backward::<T>(run))
+    fn keeps_if_nested(&self, _: Slot) -> bool {
+        true
     }
 
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
-        step.queue_backward_for(|index| index == 0 && step.wants(0))
+        if !step.wants(0) {
+            return Ok(Vec::new());
+        }
+        let saved = step.record.saved.clone().filter(|_| self.heeds_out_grad());
+        let pass = saved.as_ref().and_then(|saved| saved.get::<StepId>());
+        if pass.is_some_and(|pass| *pass == step.cx.step) {
+            return Err(Error::argument(
+                "with out_grad, it has no second derivative where its prediction is used too; compute the prediction with softmax",
+            ));
+        }
+        // An outer gradient must not go back through this layer, which would give it the loss's.
+        let y = match step.input(0) {
+            Ok(data) => self.predict(step, data)?,
+            Err(_) => step.output(0)?.clone(),
+        };
+        let residual = Residual { layer: *self, part: Part::Whole, saved };
+        Ok(vec![Some(residual.queue(step, [y, step.input(1)?.clone(), step.out_grad(0)?])?)])
+    }
+}
+
+/// The gradient of an [`Output`], from its prediction, its label and the prediction's gradient.
+#[derive(Clone)]
+struct Residual {
+    layer: Output,
+    part: Part,
+    /// With `out_grad`, where it notes the backward pass that differentiates it. If the prediction's
+    /// gradient depends on the prediction, that pass goes on through the layer, which must refuse.
+    saved: Option<Arc<Saved>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Whole,
+    /// What `out_grad` multiplies by the prediction's gradient.
+    Unweighted,
+    /// The slope of that in the prediction, which is a constant.
+    Slope,
+}
+
+impl Residual {
+    fn queue(self, step: &Gradient, inputs: [NDArray; 3]) -> Result<NDArray> {
+        step.cx.invoke(self, &inputs, To::New).map(only)
+    }
+
+    fn run<T: Real>(&self, run: &mut Forward) -> Result<()> {
+        let (Output { scale, prediction, .. }, [y, label, dy]) =
+            (self.layer, [0, 1, 2].map(|i| run.inputs[i]));
+        let (labels, dx) = (numbers(label), run.outputs[0].slice_mut::<T>());
+        let error =
+            |y: T, target: f64| if self.part == Part::Slope { 1.0 } else { y.to_f64() - target };
+        let mut difference = |scale: f64| {
+            for ((dx, &y), &label) in dx.iter_mut().zip(y.slice::<T>()).zip(&labels) {
+                *dx = T::from_f64(error(y, label) * scale);
+            }
+        };
+        match prediction {
+            Prediction::Softmax(_) if label.shape() == y.shape() => difference(scale),
+            Prediction::Softmax(classes) => classes.gradient((scale, error), y, &labels, dx)?,
+            _ => difference(scale / Shape::from(&y.shape()[1..]).count() as f64),
+        }
+        if self.part == Part::Whole && self.layer.heeds_out_grad() {
+            dx.iter_mut().zip(dy.slice::<T>()).for_each(|(dx, &dy)| *dx = *dx * dy);
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Residual {
+    fn name(&self) -> &str {
+        self.layer.name
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(&["prediction", "label", "gradient"])
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { phase: Phase::Backward, differentiable: self.part != Part::Slope, ..Traits::FLOAT }
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        with_float!(run.inputs[0].dtype(), T => self.run::<T>(run))
+    }
+
+    fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
+        matches!(slot, Slot::Input(_))
+    }
+
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        static TIMES: Formula = Formula::new("loss", |x, _| x[0] * x[1]);
+        static NEGATED: Formula = Formula::new("loss", |x, _| -x[0]);
+        let (cx, [y, label, dy]) = (step.cx, [step.input(0)?, step.input(1)?, step.input(2)?]);
+        self.saved.iter().for_each(|saved| saved.set(cx.step));
+        let weighted = |part| {
+            let values = Residual { part, ..self.clone() }
+                .queue(step, [y, label, dy].map(NDArray::clone))?;
+            TIMES.apply(cx, &[values, step.out_grad(0)?], &[])
+        };
+        let (mut by_y, mut by_dy) = (weighted(Part::Slope)?, None);
+        if self.part == Part::Whole && self.layer.heeds_out_grad() {
+            (by_y, by_dy) =
+                (TIMES.apply(cx, &[by_y, dy.clone()], &[])?, Some(weighted(Part::Unweighted)?));
+        }
+        let names_classes =
+            matches!(self.layer.prediction, Prediction::Softmax(_)) && label.shape() != y.shape();
+        let by_label = (step.wants(1) && !names_classes).then(|| {
+            let grad =
+                cx.convert(&NEGATED.apply(cx, std::slice::from_ref(&by_y), &[])?, label.dtype())?;
+            cx.reshape(&grad, label.shape().clone())
+        });
+        let by_label = by_label.transpose()?;
+        Ok(vec![Some(by_y), by_label, by_dy])
     }
 }
 
@@ -302,5 +425,10 @@ impl Operator for MakeLoss {
             }
         };
         run.in_grads[0].as_mut().map_or(Ok(()), |dx| fill(dx, self.scale / count.max(1) as f64))
+    }
+
+    /// The gradient is a constant, so no outer gradient need follow it.
+    fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        Gradient { cx: &step.cx.unrecorded(), ..*step }.queue_backward()
     }
 }

@@ -46,5 +46,6 @@ fn it_has_the_right_values_and_gradient() -> Result<()> {
     let y = cx.call(&op, &[cx.array(&[-1f32, 0.0, 2.0], [3])?])?;
     assert_eq!(cx.to_vec::<f32>(&y[0])?, [6.0, 3.0, 9.0]);
     assert_eq!(case.check(&registry)?, None);
+    assert_eq!(case.check_derivative(&registry, 2)?, None);
     Ok(())
 }

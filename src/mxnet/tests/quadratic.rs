@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use crate::base::{Result, with_float};
+use crate::builtins::Formula;
 use crate::mxnet::registry::{Entry, Sample};
-use crate::operator::{Backward, Forward, Operator, Slot, Traits};
+use crate::ndarray::NDArray;
+use crate::operator::{Backward, Forward, Gradient, Operator, Slot, Traits};
 
 pub(super) const ENTRIES: &[Entry] = &[Entry {
     names: &["_contrib_quadratic"],
@@ -50,5 +52,11 @@ impl Operator for Quadratic {
             }
             Ok(())
         })
+    }
+
+    fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
+        static MOVED: Formula = Formula::new("quadratic", |x, s| x[1] * (x[0] * s[0] * 2.0 + s[1]));
+        let inputs = [step.input(0)?.clone(), step.direction(along, 0)?];
+        Ok(vec![MOVED.apply(step.cx, &inputs, &self.0[..2])?])
     }
 }
