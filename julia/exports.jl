@@ -3,6 +3,7 @@
 export NativeOp, FunctionOp, operator
 export list_arguments, list_outputs, list_auxiliary_states, infer_shape
 export gradient, withgradient, pullback, stop_gradient, with_training, check_gradient
+export jacobian, hessian, pushforward
 export NDArray, SparseNDArray, relu, sigmoid, softmax, logsoftmax, onecold
 export conv, maxpool, meanpool, batchnorm, dropout
 export OperatorError, synchronize, recover!, free!, memory_stats

@@ -17,7 +17,7 @@ with_training(() -> dropout(x, 0.5), true)
 with_training(f, flag::Bool) = with_context(f, flag, nothing)
 
 # Runs `f(xs...)` under a recording, and gives its result and its `Back`.
-function record(f, xs::Tuple)
+function record(f, xs::Tuple; may_be_constant::Bool = false, refuses_losses::Bool = false)
     arrays = differentiated_arrays(xs)
     recording, context, inputs = @native start_recording(arrays)::Vector{Any}
     try
@@ -32,10 +32,12 @@ function record(f, xs::Tuple)
                 "the function being differentiated returned a $(typeof(y)); $advice",
             ))
         end
-        tape, is_constant = @native finish_recording(recording::Handle, results)::Vector{
-            Any,
-        }
-        is_constant::Bool && warn_constant(f)
+        tape, is_constant = @native finish_recording(
+            recording::Handle,
+            results,
+            refuses_losses,
+        )::Vector{Any}
+        is_constant::Bool && !may_be_constant && warn_constant(f)
         return y, Back(tape::Handle, form, places, inputs)
     finally
         release(recording::Handle)

@@ -100,7 +100,7 @@ impl Sums<'_> {
         Ok(Some(grad))
     }
 
-    fn step(&mut self, step: &Step) -> Result<()> {
+    fn step(&mut self, step: &Step, refuses_losses: bool) -> Result<()> {
         let mut out_grads = Vec::with_capacity(step.outputs.len());
         for written in &step.outputs {
             let grad = written.as_ref().map(|written| self.take(&written.target, written.previous));
@@ -110,6 +110,11 @@ impl Sums<'_> {
             Some(record) if out_grads.iter().any(Option::is_some) => {
                 let place = format_args!("the gradient of {}", record.op.name());
                 self.check_unchanged(record).map_err(|error| error.at(place))?;
+                if refuses_losses && (0..step.inputs.len()).any(|index| record.op.is_label(index)) {
+                    let message = "a loss layer's gradient is not the derivative of its result; use \
+                                   an operator that only predicts, such as softmax";
+                    return Err(Error::argument(message).at(place));
+                }
                 let wanted: &SmallVec<[bool; 8]> =
                     &step.inputs.iter().map(Option::is_some).collect();
                 let grads = record.op.gradient(&Gradient {
@@ -187,7 +192,7 @@ impl Pullback {
             sums.add(at, seed)?;
         }
         for (position, step) in self.steps.iter().enumerate().rev() {
-            sums.step(sized.get(&position).unwrap_or(step))?;
+            sums.step(sized.get(&position).unwrap_or(step), self.refuses_losses)?;
         }
 
         let mut handed_out = std::collections::HashSet::new();

@@ -55,7 +55,7 @@ impl Recording {
         let sources = (self.inputs.iter().zip(&self.sources))
             .map(|(x, at)| (x.clone(), at.clone().filter(|_| !states.contains(&x.identity()))))
             .collect();
-        Ok(Pullback { steps, values, sources, results: results? })
+        Ok(Pullback { steps, values, sources, results: results?, refuses_losses: false })
     }
 }
 
@@ -71,14 +71,20 @@ pub struct Pullback {
     values: usize,
     sources: Vec<(NDArray, Option<Use>)>,
     results: Vec<(NDArray, Option<Use>)>,
+    /// Whether going back through a loss layer is an error, as it is for a Jacobian.
+    pub(crate) refuses_losses: bool,
 }
 
 impl Pullback {
-    /// Whether some input could have a gradient, and yet no result depends on any.
+    /// Whether some input could have a gradient, and yet no result depends on any. That is not said
+    /// where gradients are nested, since the gradient of a linear function is rightly a constant.
     #[cfg(feature = "julia")]
     pub(crate) fn is_constant(&self) -> bool {
         let is_followed = |(_, at): &(NDArray, Option<Use>)| at.is_some();
-        self.sources.iter().any(is_followed) && !self.results.iter().any(is_followed)
+        let mut records = self.steps.iter().flat_map(|step| &step.record);
+        self.sources.iter().any(is_followed)
+            && !self.results.iter().any(is_followed)
+            && records.all(|record| record.identity.is_none())
     }
 
     /// Queues the gradient of each input, given that of the result, or ones for `None`. An integer

@@ -19,8 +19,9 @@ export! {
     }
 
     /// The pullback, and whether none of `ys` depends on what is being differentiated.
-    fn nativeops_finish_recording(recording: Arc<Recording>, ys: Vec<NDArray>) -> (Arc<Pullback>, bool) {
-        let pullback = recording.finish(&ys)?;
+    fn nativeops_finish_recording(recording: Arc<Recording>, ys: Vec<NDArray>, refuses_losses: bool) -> (Arc<Pullback>, bool) {
+        let mut pullback = recording.finish(&ys)?;
+        pullback.refuses_losses = refuses_losses;
         let is_constant = pullback.is_constant();
         Ok((Arc::new(pullback), is_constant))
     }
