@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pulp::{Simd, WithSimd};
+use pulp::Simd;
 
 use super::reduce::fold_row;
 use super::simd::{Real, Vector, dispatch, lanes, prefetch};
@@ -104,7 +104,7 @@ impl Pooling {
         parallel_chunks(&mut pieces, 1, |_, piece| {
             let (input, output, winners, result) = &mut piece[0];
             let winners = winners.as_deref_mut();
-            *result = dispatch(Slide { pooling: self, ys: &ys, xs: &xs, input, output, winners });
+            *result = slide(self, [&ys, &xs], input, output, winners);
         });
         pieces.into_iter().try_for_each(|(.., result)| result)?;
         Ok(remember.then_some(Winners(winners)))
@@ -230,21 +230,14 @@ impl Pooling {
 }
 
 /// Pools some planes.
-struct Slide<'a, T> {
-    pooling: &'a Pooling,
-    ys: &'a [(Range<usize>, T)],
-    xs: &'a [(Range<usize>, T)],
-    input: &'a [T],
-    output: &'a mut [T],
-    winners: Option<&'a mut [T]>,
-}
-
-impl<T: Real> WithSimd for Slide<'_, T> {
-    type Output = Result<()>;
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> Result<()> {
-        let Slide { pooling, ys, xs, input, output, mut winners } = self;
+fn slide<T: Real>(
+    pooling: &Pooling,
+    [ys, xs]: [&[(Range<usize>, T)]; 2],
+    input: &[T],
+    output: &mut [T],
+    mut winners: Option<&mut [T]>,
+) -> Result<()> {
+    dispatch!(|simd: S| {
         let (Pooling { pool, y, x }, (area, pooled)) = (*pooling, pooling.areas());
         let (lanes, band) =
             (Vector::<S, T>::LANES, BAND.div_ceil(x.input * y.stride).min(y.output));
@@ -291,7 +284,7 @@ impl<T: Real> WithSimd for Slide<'_, T> {
             }
         }
         Ok(())
-    }
+    })
 }
 
 /// One window over `pixels`, which holds a vector for each pixel after the first `skipped`.

@@ -186,7 +186,8 @@ pub(crate) fn weight_gradient<T: Real>(
         return Ok(());
     }
     if depthwise::applies(g) {
-        return depthwise::weight_gradient(g, input, out_grad, weight_grad);
+        let by_stride = [depthwise::weight_gradient::<T, 1>, depthwise::weight_gradient::<T, 2>];
+        return by_stride[g.x.stride - 1](g, input, out_grad, weight_grad);
     }
     let g = &g.simplified();
     let (lanes, blocks) = (lanes::<T>(), Blocks::new(g));

@@ -1,8 +1,6 @@
 //! The last few outputs of a band, which would leave most of a vector empty. Each is computed as a dot
 //! product instead, with vectors that run along the weights.
 
-use pulp::{Simd, WithSimd};
-
 use super::output::{Finish, Shared};
 use super::tile::{Column, Row, Step};
 use crate::base::Result;
@@ -50,7 +48,7 @@ impl<T: Real> Leftover<T> {
         for (rows, first) in rows.chunks(FILTERS).zip((channel..).step_by(FILTERS)) {
             let filters = std::array::from_fn(|i| &weights[rows[i.min(rows.len() - 1)].a..]);
             for (lane, window) in windows.clone().enumerate() {
-                let sums = dispatch(Dots { filters, window });
+                let sums = dots(filters, window);
                 for (i, row) in rows.iter().enumerate() {
                     let at = origin + row.out + self.column.out + lane;
                     // SAFETY: the caller's promise.
@@ -62,17 +60,9 @@ impl<T: Real> Leftover<T> {
 }
 
 /// The dot products of a window with the start of each filter.
-struct Dots<'a, T> {
-    filters: [&'a [T]; FILTERS],
-    window: &'a [T],
-}
-
-impl<T: Real> WithSimd for Dots<'_, T> {
-    type Output = [T; FILTERS];
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> [T; FILTERS] {
-        let (Dots { filters, window }, lanes) = (self, Vector::<S, T>::LANES);
+fn dots<T: Real>(filters: [&[T]; FILTERS], window: &[T]) -> [T; FILTERS] {
+    dispatch!(|simd: S| {
+        let lanes = Vector::<S, T>::LANES;
         assert!(filters.iter().all(|filter| filter.len() >= window.len()));
         let mut sums = [Vector::splat(simd, T::zero()); FILTERS];
         let mut totals = [T::zero(); FILTERS];
@@ -95,5 +85,5 @@ impl<T: Real> WithSimd for Dots<'_, T> {
         }
         each!(i in FILTERS, { totals[i] = sums[i].total() });
         totals
-    }
+    })
 }

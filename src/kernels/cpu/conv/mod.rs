@@ -38,7 +38,8 @@ pub(crate) fn forward<T: Real>(
     if output.is_empty() {
         Ok(())
     } else if depthwise::applies(geometry) && geometry.y.output > 2 {
-        depthwise::forward(geometry, input, weights, finish, output)
+        let by_stride = [depthwise::forward::<T, 1>, depthwise::forward::<T, 2>];
+        by_stride[geometry.x.stride - 1](geometry, input, weights, finish, output)
     } else if winograd::pays(geometry) {
         winograd::forward(geometry, input, weights, finish, output)
     } else {

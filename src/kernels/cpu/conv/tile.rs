@@ -1,6 +1,6 @@
 //! The inner loop of a product: a tile of sums that stays in registers for all of the steps.
 
-use pulp::{Simd, WithSimd};
+use pulp::Simd;
 
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, prefetch};
 
@@ -61,7 +61,22 @@ pub(super) struct Tiles<T> {
 
 impl<T: Real> Tiles<T> {
     pub(super) fn new() -> Tiles<T> {
-        dispatch(Choose(std::marker::PhantomData))
+        dispatch!(|_: S| Tiles::of::<S>())
+    }
+
+    fn of<S: Simd>() -> Tiles<T> {
+        macro_rules! sweeps {
+            ($($rows:literal)*) => {[$({
+                let narrow: [Sweep<T>; 2] = [sweep::<S, T, $rows, 1>, sweep::<S, T, $rows, 2>];
+                // Four columns need 32 registers, unless there is only one row.
+                if const { S::REGISTER_COUNT >= 32 || $rows == 1 } {
+                    [narrow[0], narrow[1], sweep::<S, T, $rows, 3>, sweep::<S, T, $rows, 4>].map(Some)
+                } else {
+                    [Some(narrow[0]), Some(narrow[1]), None, None]
+                }
+            }),*]};
+        }
+        Tiles { lanes: Vector::<S, T>::LANES, sweeps: sweeps!(1 2 3 4 5 6) }
     }
 
     /// The most columns in the tiles of a product with this many rows.
@@ -80,28 +95,6 @@ impl<T: Real> Tiles<T> {
             // SAFETY: the caller's promise, and `new` chose instructions that the processor has.
             unsafe { sweep.expect("the tile is no wider than `widest`")(strip, columns) }
         }
-    }
-}
-
-struct Choose<T>(std::marker::PhantomData<T>);
-
-impl<T: Real> WithSimd for Choose<T> {
-    type Output = Tiles<T>;
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, _: S) -> Tiles<T> {
-        macro_rules! sweeps {
-            ($($rows:literal)*) => {[$({
-                let narrow: [Sweep<T>; 2] = [sweep::<S, T, $rows, 1>, sweep::<S, T, $rows, 2>];
-                // Four columns need 32 registers, unless there is only one row.
-                if const { S::REGISTER_COUNT >= 32 || $rows == 1 } {
-                    [narrow[0], narrow[1], sweep::<S, T, $rows, 3>, sweep::<S, T, $rows, 4>].map(Some)
-                } else {
-                    [Some(narrow[0]), Some(narrow[1]), None, None]
-                }
-            }),*]};
-        }
-        Tiles { lanes: Vector::<S, T>::LANES, sweeps: sweeps!(1 2 3 4 5 6) }
     }
 }
 

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use parking_lot::Mutex;
-
 use super::Geometry;
 use crate::base::Result;
-use crate::pool::{parallel_for, threads};
+use crate::pool::{threads, try_parallel_for};
 
 /// The bytes of an operand that can stay in a core's second-level cache while others stream past.
 pub(super) const CACHED_BYTES: usize = 128 << 10;
@@ -31,13 +29,8 @@ pub(super) fn in_parallel(
     pieces: usize,
     body: impl Fn(Range<usize>) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (pieces, failure) = (pieces.clamp(1, len.max(1)), Mutex::new(Ok(())));
-    parallel_for(pieces, |index| {
-        if let Err(error) = body(share(len, pieces, index)) {
-            *failure.lock() = Err(error);
-        }
-    });
-    failure.into_inner()
+    let pieces = pieces.clamp(1, len.max(1));
+    try_parallel_for(pieces, |index| body(share(len, pieces, index)))
 }
 
 /// How many pieces to cut the whole of a convolution into.

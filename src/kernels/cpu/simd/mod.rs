@@ -5,7 +5,7 @@ mod intrinsics;
 use std::ops::{Add, AddAssign, Mul, Sub};
 
 use bytemuck::Pod;
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Arch, Simd};
 
 use crate::base::Element;
 pub(crate) use intrinsics::Mask;
@@ -85,7 +85,7 @@ real! {
     less_than_or_equal_f64s, select_f64s, reduce_sum_f64s, partial_store_f64s
 }
 
-/// One register of `T`s. Code that uses it must be inlined into [`WithSimd::with_simd`].
+/// One register of `T`s. Code that uses it must be inlined into the body of a [`dispatch`].
 #[derive(Clone, Copy)]
 pub(crate) struct Vector<S: Simd, T: Real>(S, T::Raw<S>);
 
@@ -177,15 +177,40 @@ macro_rules! each {
     };
 }
 
-pub(crate) use each;
+/// Evaluates `|simd: S| body` with the best instructions of this processor. The body is compiled once
+/// for each set of instructions, with `S` naming it, and takes what it uses by value.
+macro_rules! dispatch {
+    (|$simd:tt: $set:ident| $body:expr) => {
+        match $crate::kernels::cpu::simd::best() {
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V4(simd) => dispatch!(simd, pulp::x86::V4, $simd, $set, $body),
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V3(simd) => dispatch!(simd, pulp::x86::V3, $simd, $set, $body),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon(simd) => dispatch!(simd, pulp::aarch64::Neon, $simd, $set, $body),
+            _ => dispatch!(pulp::Scalar, pulp::Scalar, $simd, $set, $body),
+        }
+    };
+    ($value:expr, $type:ty, $simd:tt, $set:ident, $body:expr) => {{
+        type $set = $type;
+        let $simd: $set = $value;
+        pulp::Simd::vectorize(
+            $value,
+            #[inline(always)]
+            move || $body,
+        )
+    }};
+}
 
-/// Runs `kernel` with the best instructions of this processor.
-pub(crate) fn dispatch<K: WithSimd>(kernel: K) -> K::Output {
+pub(crate) use {dispatch, each};
+
+/// The instructions that [`dispatch`] uses.
+pub(crate) fn best() -> Arch {
     #[cfg(test)]
     if let Some(level) = LEVEL.get() {
-        return level.dispatch(kernel);
+        return level;
     }
-    Arch::new().dispatch(kernel)
+    Arch::new()
 }
 
 #[cfg(test)]
@@ -211,14 +236,7 @@ pub(crate) fn at_each_level(mut test: impl FnMut()) {
 
 /// How many `T`s a [`Vector`] holds under [`dispatch`].
 pub(crate) fn lanes<T: Real>() -> usize {
-    struct Count<T>(std::marker::PhantomData<T>);
-    impl<T: Real> WithSimd for Count<T> {
-        type Output = usize;
-        fn with_simd<S: Simd>(self, _: S) -> usize {
-            Vector::<S, T>::LANES
-        }
-    }
-    dispatch(Count::<T>(std::marker::PhantomData))
+    dispatch!(|_: S| Vector::<S, T>::LANES)
 }
 
 /// Starts to fetch the cache line at any address, on processors where that can be asked for.

@@ -1,8 +1,6 @@
 //! The outputs of a depthwise convolution.
 
-use std::ops::Range;
-
-use pulp::{Simd, WithSimd};
+use pulp::Simd;
 
 use super::{Plane, ROWS, Read, pieces, reads};
 use crate::base::Result;
@@ -11,7 +9,8 @@ use crate::kernels::cpu::conv::output::{Finish, Shared};
 use crate::kernels::cpu::conv::work::in_parallel;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, lanes};
 
-pub(crate) fn forward<T: Real>(
+/// `STRIDE` is the horizontal stride.
+pub(crate) fn forward<T: Real, const STRIDE: usize>(
     g: &Geometry,
     input: &[T],
     weights: &[T],
@@ -22,72 +21,49 @@ pub(crate) fn forward<T: Real>(
     in_parallel(g.batch * g.groups, pieces(g), |planes| {
         // SAFETY: no other piece has these planes.
         let output = unsafe { output.part(planes.start * area..planes.end * area) };
-        dispatch(Forward { g, reads, planes, input, weights, finish, output });
-        Ok(())
-    })
-}
-
-struct Forward<'a, T> {
-    g: &'a Geometry,
-    reads: &'a [Read],
-    planes: Range<usize>,
-    input: &'a [T],
-    weights: &'a [T],
-    finish: Finish<'a, T>,
-    /// The outputs of `planes`.
-    output: &'a mut [T],
-}
-
-impl<T: Real> WithSimd for Forward<'_, T> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        if self.g.x.stride == 1 { self.run::<S, 1>(simd) } else { self.run::<S, 2>(simd) }
-    }
-}
-
-impl<T: Real> Forward<'_, T> {
-    #[inline(always)]
-    fn run<S: Simd, const STRIDE: usize>(self, simd: S) {
-        let Forward { g: &g, reads, planes, input, weights, finish, output } = self;
-        let (lanes, area, vectors) =
-            (Vector::<S, T>::LANES, g.output_area(), reads.len() / g.x.kernel);
-        let channels = (0..g.groups).cycle().skip(planes.start % g.groups);
-        for ((index, channel), output) in planes.zip(channels).zip(output.chunks_exact_mut(area)) {
-            let plane = Plane::<S, T, STRIDE>::new(simd, &g, input, index);
-            let filter = &weights[channel * g.taps()..][..g.taps()];
-            let [factor, offset] =
-                finish.affine.map_or([T::one(), T::zero()], |table| table[channel]);
-            let (factor, offset) = (Vector::splat(simd, factor), Vector::splat(simd, offset));
-            let addend = finish.addend.map(|addend| addend[index * area..][..area].as_ptr());
-            for top in (0..g.y.output.div_ceil(ROWS)).map(|block| block * ROWS) {
-                // From the right, so that lanes beyond the end of a row land on outputs yet to come.
-                for vector in (0..vectors).rev() {
-                    let reads = &reads[vector * g.x.kernel..][..g.x.kernel];
-                    plane.fetch_ahead(output.as_ptr(), top, vectors - 1 - vector);
-                    // SAFETY: `reads` was planned for this geometry.
-                    let mut sums = unsafe { plane.sums(top, reads, filter) };
-                    each!(i in ROWS, { sums[i] = sums[i].mul_add(factor, offset) });
-                    let start = |row: usize| area.min((top + row) * g.x.output + vector * lanes);
-                    if let Some(addend) = addend {
+        dispatch!(|simd: S| {
+            let (g, lanes, vectors) = (*g, Vector::<S, T>::LANES, reads.len() / g.x.kernel);
+            let channels = (0..g.groups).cycle().skip(planes.start % g.groups);
+            for ((index, channel), output) in
+                planes.zip(channels).zip(output.chunks_exact_mut(area))
+            {
+                let plane = Plane::<S, T, STRIDE>::new(simd, &g, input, index);
+                let filter = &weights[channel * g.taps()..][..g.taps()];
+                let [factor, offset] =
+                    finish.affine.map_or([T::one(), T::zero()], |table| table[channel]);
+                let (factor, offset) = (Vector::splat(simd, factor), Vector::splat(simd, offset));
+                let addend = finish.addend.map(|addend| addend[index * area..][..area].as_ptr());
+                for top in (0..g.y.output.div_ceil(ROWS)).map(|block| block * ROWS) {
+                    // From the right, so that lanes beyond the end of a row land on outputs yet to come.
+                    for vector in (0..vectors).rev() {
+                        let reads = &reads[vector * g.x.kernel..][..g.x.kernel];
+                        plane.fetch_ahead(output.as_ptr(), top, vectors - 1 - vector);
+                        // SAFETY: `reads` was planned for this geometry.
+                        let mut sums = unsafe { plane.sums(top, reads, filter) };
+                        each!(i in ROWS, { sums[i] = sums[i].mul_add(factor, offset) });
+                        let start =
+                            |row: usize| area.min((top + row) * g.x.output + vector * lanes);
+                        if let Some(addend) = addend {
+                            each!(i in ROWS, {
+                                // SAFETY: the lanes that are read lie inside the plane.
+                                sums[i] = sums[i] + unsafe { Vector::read_first(simd, addend.add(start(i)), lanes.min(area - start(i))) };
+                            });
+                        }
+                        if let Some([least, greatest]) = finish.bounds {
+                            let bounds =
+                                [Vector::splat(simd, least), Vector::splat(simd, greatest)];
+                            each!(i in ROWS, { sums[i] = sums[i].clamp(bounds) });
+                        }
                         each!(i in ROWS, {
-                            // SAFETY: the lanes that are read lie inside the plane.
-                            sums[i] = sums[i] + unsafe { Vector::read_first(simd, addend.add(start(i)), lanes.min(area - start(i))) };
+                            // SAFETY: the lanes that are written lie inside the plane.
+                            unsafe { sums[i].write_first(output.as_mut_ptr().add(start(i)), lanes.min(area - start(i))) };
                         });
                     }
-                    if let Some([least, greatest]) = finish.bounds {
-                        let bounds = [Vector::splat(simd, least), Vector::splat(simd, greatest)];
-                        each!(i in ROWS, { sums[i] = sums[i].clamp(bounds) });
-                    }
-                    each!(i in ROWS, {
-                        // SAFETY: the lanes that are written lie inside the plane.
-                        unsafe { sums[i].write_first(output.as_mut_ptr().add(start(i)), lanes.min(area - start(i))) };
-                    });
                 }
             }
-        }
-    }
+        });
+        Ok(())
+    })
 }
 
 impl<S: Simd, T: Real, const STRIDE: usize> Plane<'_, S, T, STRIDE> {

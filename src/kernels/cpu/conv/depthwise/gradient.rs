@@ -1,10 +1,6 @@
 //! The gradients of a depthwise convolution.
 
-use std::ops::Range;
-
-use pulp::{Simd, WithSimd};
-
-use super::{Plane, ROWS, Read, forward, pieces, reads};
+use super::{Plane, ROWS, forward, pieces, reads};
 use crate::base::Result;
 use crate::kernels::cpu::conv::Geometry;
 use crate::kernels::cpu::conv::output::{Finish, Shared};
@@ -42,13 +38,14 @@ pub(crate) fn input_gradient<T: Real>(
             let to =
                 unsafe { in_grad.part(first * g.input_area()..(first + groups) * g.input_area()) };
             let run = Geometry { batch: 1, groups, ..*reverse };
-            forward(&run, &spread, &flipped[group * g.taps()..], Finish::default(), to)?;
+            forward::<T, 1>(&run, &spread, &flipped[group * g.taps()..], Finish::default(), to)?;
         }
         Ok(())
     })
 }
 
-pub(crate) fn weight_gradient<T: Real>(
+/// `STRIDE` is the horizontal stride.
+pub(crate) fn weight_gradient<T: Real, const STRIDE: usize>(
     g: &Geometry,
     input: &[T],
     out_grad: &[T],
@@ -59,73 +56,48 @@ pub(crate) fn weight_gradient<T: Real>(
         // SAFETY: no other piece has these channels.
         let weight_grad =
             unsafe { weight_grad.part(channels.start * g.taps()..channels.end * g.taps()) };
-        dispatch(WeightGradient { g, reads, channels, input, out_grad, weight_grad });
-        Ok(())
-    })
-}
-
-struct WeightGradient<'a, T> {
-    g: &'a Geometry,
-    reads: &'a [Read],
-    channels: Range<usize>,
-    input: &'a [T],
-    out_grad: &'a [T],
-    /// The filters of `channels`.
-    weight_grad: &'a mut [T],
-}
-
-impl<T: Real> WithSimd for WeightGradient<'_, T> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        if self.g.x.stride == 1 { self.run::<S, 1>(simd) } else { self.run::<S, 2>(simd) }
-    }
-}
-
-impl<T: Real> WeightGradient<'_, T> {
-    #[inline(always)]
-    fn run<S: Simd, const STRIDE: usize>(self, simd: S) {
-        let WeightGradient { g: &g, reads, channels, input, out_grad, weight_grad } = self;
-        let (lanes, area, zero) =
-            (Vector::<S, T>::LANES, g.output_area(), Vector::splat(simd, T::zero()));
-        // A vector of sums for each tap.
-        let mut totals = vec![zero; g.taps()];
-        for (channel, filter) in channels.zip(weight_grad.chunks_exact_mut(g.taps())) {
-            totals.fill(zero);
-            for index in (0..g.batch).map(|image| image * g.groups + channel) {
-                let plane = Plane::<S, T, STRIDE>::new(simd, &g, input, index);
-                let grads = out_grad[index * area..][..area].as_ptr();
-                for top in (0..g.y.output).step_by(ROWS) {
-                    let rows = ROWS.min(g.y.output - top);
-                    for (reads, first) in reads.chunks(g.x.kernel).zip((0..).step_by(lanes)) {
-                        plane.fetch_ahead(grads, top, first / lanes);
-                        let (mut factors, len) = ([zero; ROWS], lanes.min(g.x.output - first));
-                        each!(i in ROWS, {
-                            if i < rows {
-                                // SAFETY: `len` elements from there are inside a row of the plane.
-                                factors[i] = unsafe { Vector::read_first(simd, grads.add((top + i) * g.x.output + first), len) };
-                            }
-                        });
-                        for (tap, totals) in totals.chunks_mut(g.x.kernel).enumerate() {
-                            let top = top * g.y.stride + tap * g.y.dilation;
-                            for (&read, total) in reads.iter().zip(totals) {
-                                let mut sum = zero;
-                                each!(i in ROWS, {
-                                    if i < rows {
-                                        // SAFETY: `reads` was planned for this geometry.
-                                        sum = unsafe { plane.read(top + i * g.y.stride, read) }.mul_add(factors[i], sum);
-                                    }
-                                });
-                                *total = *total + sum;
+        dispatch!(|simd: S| {
+            let (g, lanes, area, zero) =
+                (*g, Vector::<S, T>::LANES, g.output_area(), Vector::splat(simd, T::zero()));
+            // A vector of sums for each tap.
+            let mut totals = vec![zero; g.taps()];
+            for (channel, filter) in channels.zip(weight_grad.chunks_exact_mut(g.taps())) {
+                totals.fill(zero);
+                for index in (0..g.batch).map(|image| image * g.groups + channel) {
+                    let plane = Plane::<S, T, STRIDE>::new(simd, &g, input, index);
+                    let grads = out_grad[index * area..][..area].as_ptr();
+                    for top in (0..g.y.output).step_by(ROWS) {
+                        let rows = ROWS.min(g.y.output - top);
+                        for (reads, first) in reads.chunks(g.x.kernel).zip((0..).step_by(lanes)) {
+                            plane.fetch_ahead(grads, top, first / lanes);
+                            let (mut factors, len) = ([zero; ROWS], lanes.min(g.x.output - first));
+                            each!(i in ROWS, {
+                                if i < rows {
+                                    // SAFETY: `len` elements from there are inside a row of the plane.
+                                    factors[i] = unsafe { Vector::read_first(simd, grads.add((top + i) * g.x.output + first), len) };
+                                }
+                            });
+                            for (tap, totals) in totals.chunks_mut(g.x.kernel).enumerate() {
+                                let top = top * g.y.stride + tap * g.y.dilation;
+                                for (&read, total) in reads.iter().zip(totals) {
+                                    let mut sum = zero;
+                                    each!(i in ROWS, {
+                                        if i < rows {
+                                            // SAFETY: `reads` was planned for this geometry.
+                                            sum = unsafe { plane.read(top + i * g.y.stride, read) }.mul_add(factors[i], sum);
+                                        }
+                                    });
+                                    *total = *total + sum;
+                                }
                             }
                         }
                     }
                 }
+                for (to, total) in filter.iter_mut().zip(&totals) {
+                    *to = total.total();
+                }
             }
-            for (to, total) in filter.iter_mut().zip(&totals) {
-                *to = total.total();
-            }
-        }
-    }
+        });
+        Ok(())
+    })
 }

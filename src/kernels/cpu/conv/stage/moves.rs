@@ -1,7 +1,5 @@
 //! Copying between the image and a band, a vector at a time.
 
-use pulp::{Simd, WithSimd};
-
 use super::{Move, Stage};
 use crate::kernels::cpu::simd::{Mask, Real, Vector, dispatch, prefetch};
 use crate::kernels::cpu::window::Axis;
@@ -14,7 +12,25 @@ impl Stage {
         image: &[T],
         staged: &mut [T],
     ) {
-        dispatch(Fill { stage: self, band, image, staged });
+        dispatch!(|simd: S| {
+            assert_eq!(self.lanes, Vector::<S, T>::LANES);
+            let ((moves, origin), area, stride) =
+                (self.moves(band), self.area(), self.x.axis.stride);
+            for (channel, staged) in staged.chunks_exact_mut(self.channel).enumerate() {
+                let from = image[channel * area..][..area].as_ptr().wrapping_add(origin);
+                let to = staged.as_mut_ptr();
+                // The processor does not foresee so many short runs.
+                let ahead = from.wrapping_add(4 * area);
+                for &Move { staged, image, mask } in moves {
+                    prefetch(ahead.wrapping_add(image));
+                    // SAFETY: a move lies inside a staged channel, and its mask inside a plane of the image.
+                    unsafe {
+                        Vector::read_spaced(simd, from.wrapping_add(image), stride, mask)
+                            .write(to.add(staged))
+                    };
+                }
+            }
+        });
     }
 
     /// The reverse of `fill`: adds a staged band into `image`, dropping the padding.
@@ -26,7 +42,7 @@ impl Stage {
     ) {
         let (Axis { stride, input: width, .. }, y) = (self.x.axis, self.y.axis);
         if stride == 1 {
-            return dispatch(AddBack { stage: self, band, staged, image });
+            return self.add_back_vectors(band, staged, image);
         }
         let patches = self.patches(band);
         for (channel, staged) in staged.chunks_exact(self.channel).enumerate() {
@@ -39,6 +55,30 @@ impl Stage {
                 }
             }
         }
+    }
+
+    /// Adds back a band whose horizontal stride is one.
+    fn add_back_vectors<T: Real>(&self, band: usize, staged: &[T], image: &mut [T]) {
+        dispatch!(|simd: S| {
+            let ((moves, origin), area, lanes) = (self.moves(band), self.area(), self.lanes);
+            assert_eq!(lanes, Vector::<S, T>::LANES);
+            // Channels are the inner loop, since a load must wait for an overlapping store.
+            for step in moves.iter().filter(|step| step.mask != Mask::NONE) {
+                for (channel, staged) in staged.chunks_exact(self.channel).enumerate() {
+                    let at = (channel * area + origin).wrapping_add(step.image);
+                    let from = &staged[step.staged..][..lanes];
+                    if let Some(to) = image.get_mut(at..at.wrapping_add(lanes)) {
+                        // SAFETY: `from` has a value for every lane.
+                        let values = unsafe { Vector::read_masked(simd, from.as_ptr(), step.mask) };
+                        (Vector::load(simd, to, 0) + values).store(to, 0);
+                    } else {
+                        for lane in (0..lanes).filter(|&lane| step.mask.has(lane)) {
+                            image[at.wrapping_add(lane)] += from[lane];
+                        }
+                    }
+                }
+            }
+        });
     }
 
     /// The moves that write all of a channel of a band.
@@ -87,73 +127,5 @@ impl Stage {
 
     fn area(&self) -> usize {
         self.y.axis.input * self.x.axis.input
-    }
-}
-
-struct Fill<'a, T> {
-    stage: &'a Stage,
-    band: usize,
-    image: &'a [T],
-    staged: &'a mut [T],
-}
-
-impl<T: Real> WithSimd for Fill<'_, T> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let Fill { stage, band, image, staged } = self;
-        assert_eq!(stage.lanes, Vector::<S, T>::LANES);
-        let ((moves, origin), area, stride) =
-            (stage.moves(band), stage.area(), stage.x.axis.stride);
-        for (channel, staged) in staged.chunks_exact_mut(stage.channel).enumerate() {
-            let from = image[channel * area..][..area].as_ptr().wrapping_add(origin);
-            let to = staged.as_mut_ptr();
-            // The processor does not foresee so many short runs.
-            let ahead = from.wrapping_add(4 * area);
-            for &Move { staged, image, mask } in moves {
-                prefetch(ahead.wrapping_add(image));
-                // SAFETY: a move lies inside a staged channel, and its mask inside a plane of the image.
-                unsafe {
-                    Vector::read_spaced(simd, from.wrapping_add(image), stride, mask)
-                        .write(to.add(staged))
-                };
-            }
-        }
-    }
-}
-
-/// Adds back a band whose horizontal stride is one.
-struct AddBack<'a, T> {
-    stage: &'a Stage,
-    band: usize,
-    staged: &'a [T],
-    image: &'a mut [T],
-}
-
-impl<T: Real> WithSimd for AddBack<'_, T> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let AddBack { stage, band, staged, image } = self;
-        let ((moves, origin), area, lanes) = (stage.moves(band), stage.area(), stage.lanes);
-        assert_eq!(lanes, Vector::<S, T>::LANES);
-        // Channels are the inner loop, since a load must wait for an overlapping store.
-        for step in moves.iter().filter(|step| step.mask != Mask::NONE) {
-            for (channel, staged) in staged.chunks_exact(stage.channel).enumerate() {
-                let at = (channel * area + origin).wrapping_add(step.image);
-                let from = &staged[step.staged..][..lanes];
-                if let Some(to) = image.get_mut(at..at.wrapping_add(lanes)) {
-                    // SAFETY: `from` has a value for every lane.
-                    let values = unsafe { Vector::read_masked(simd, from.as_ptr(), step.mask) };
-                    (Vector::load(simd, to, 0) + values).store(to, 0);
-                } else {
-                    for lane in (0..lanes).filter(|&lane| step.mask.has(lane)) {
-                        image[at.wrapping_add(lane)] += from[lane];
-                    }
-                }
-            }
-        }
     }
 }

@@ -2,7 +2,7 @@
 //! the weights are transformed into memory. The columns are transformed between the multiplications,
 //! which takes the 32 registers of AVX-512.
 
-use pulp::{Simd, WithSimd};
+use pulp::Simd;
 
 use super::block::{Block, DEPTH, POINTS, Slab};
 use super::points::{P, Q, constant, spread_taps};
@@ -23,79 +23,66 @@ pub(super) fn workspace<T: Real>() -> usize {
     6 * DEPTH * 3 * lanes::<T>()
 }
 
-/// Adds a slab's products to `sums`. A panel is one vector of filters.
+/// Adds a slab's products to `sums`. A panel is one vector of filters. `halfway` is indexed by column
+/// of points, channel, row of taps and filter.
 pub(super) fn add<T: Real>(block: &Block, slab: Slab<T>, halfway: &mut [T], sums: &mut [T]) {
-    dispatch(Add { block, slab, halfway, sums });
+    dispatch!(|simd: S| if const { size_of::<Vector<S, T>>() == 64 } {
+        add_with(simd, block, slab, halfway, sums)
+    } else {
+        unreachable!("`applies` was false")
+    });
 }
 
-struct Add<'a, T> {
-    block: &'a Block<'a>,
-    slab: Slab<'a, T>,
-    /// Indexed by column of points, channel, row of taps and filter.
-    halfway: &'a mut [T],
-    sums: &'a mut [T],
-}
-
-impl<T: Real> WithSimd for Add<'_, T> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        if const { size_of::<Vector<S, T>>() == 64 } {
-            self.run(simd)
-        } else {
-            unreachable!("`applies` was false")
-        }
+#[inline(always)]
+fn add_with<S: Simd, T: Real>(
+    simd: S,
+    block: &Block,
+    slab: Slab<T>,
+    halfway: &mut [T],
+    sums: &mut [T],
+) {
+    let (lanes, tiles) = (Vector::<S, T>::LANES, block.tiles());
+    let halfway = &mut halfway[..2 * slab.taps.len()];
+    for (row, taps) in slab.taps.chunks_exact(3 * lanes).enumerate() {
+        let mut line = [constant::<S, T>(simd, 0.0); 3];
+        each!(j in 3, { line[j] = Vector::load(simd, taps, j * lanes) });
+        let points = spread_taps(simd, line);
+        each!(j in 6, { points[j].store(halfway, j * (halfway.len() / 6) + row * lanes) });
     }
-}
-
-impl<T: Real> Add<'_, T> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let Add { block, slab, halfway, sums } = self;
-        let (lanes, tiles) = (Vector::<S, T>::LANES, block.tiles());
-        let halfway = &mut halfway[..2 * slab.taps.len()];
-        for (row, taps) in slab.taps.chunks_exact(3 * lanes).enumerate() {
-            let mut line = [constant::<S, T>(simd, 0.0); 3];
-            each!(j in 3, { line[j] = Vector::load(simd, taps, j * lanes) });
-            let points = spread_taps(simd, line);
-            each!(j in 6, { points[j].store(halfway, j * (halfway.len() / 6) + row * lanes) });
-        }
-        let strides = [block.stride::<T>(DEPTH), block.stride::<T>(lanes)];
-        assert!(slab.tiles.len() >= POINTS * strides[0] && sums.len() >= POINTS * strides[1]);
-        let groups = tiles.div_ceil(TILES);
-        let mut fetched = 0;
-        for (j, weights) in halfway.chunks_exact(slab.taps.len() / 3).enumerate() {
-            for group in (0..groups).map(|group| share(tiles, groups, group)) {
-                for (node, tap, points) in [(P, 0, [0, 1, 2]), (Q, 2, [5, 3, 4])] {
-                    // Each of the first nine triples fetches a ninth of the next weights.
-                    let ahead = (
-                        slab.next.0.as_ptr().wrapping_add(fetched * DEPTH),
-                        if fetched < 9 { slab.next.1 } else { 0 },
-                    );
-                    fetched = 9.min(fetched + 1);
-                    let points = points.map(|i| 6 * j + i);
-                    let triple = Triple {
-                        weights,
-                        node,
-                        tap,
-                        inputs: points
-                            .map(|p| slab.tiles[p * strides[0] + group.start * DEPTH..].as_ptr()),
-                        sums: points.map(|p| p * strides[1] + group.start * lanes),
-                        ahead,
-                        is_first: slab.is_first,
+    let strides = [block.stride::<T>(DEPTH), block.stride::<T>(lanes)];
+    assert!(slab.tiles.len() >= POINTS * strides[0] && sums.len() >= POINTS * strides[1]);
+    let groups = tiles.div_ceil(TILES);
+    let mut fetched = 0;
+    for (j, weights) in halfway.chunks_exact(slab.taps.len() / 3).enumerate() {
+        for group in (0..groups).map(|group| share(tiles, groups, group)) {
+            for (node, tap, points) in [(P, 0, [0, 1, 2]), (Q, 2, [5, 3, 4])] {
+                // Each of the first nine triples fetches a ninth of the next weights.
+                let ahead = (
+                    slab.next.0.as_ptr().wrapping_add(fetched * DEPTH),
+                    if fetched < 9 { slab.next.1 } else { 0 },
+                );
+                fetched = 9.min(fetched + 1);
+                let points = points.map(|i| 6 * j + i);
+                let triple = Triple {
+                    weights,
+                    node,
+                    tap,
+                    inputs: points
+                        .map(|p| slab.tiles[p * strides[0] + group.start * DEPTH..].as_ptr()),
+                    sums: points.map(|p| p * strides[1] + group.start * lanes),
+                    ahead,
+                    is_first: slab.is_first,
+                };
+                macro_rules! add {
+                    ($($tiles:literal)*) => {
+                        match group.len() {
+                            // SAFETY: each point has all of the block's tiles, as was asserted.
+                            $($tiles => unsafe { triple.add::<S, $tiles>(simd, sums) },)*
+                            _ => unreachable!("a group has from one tile to `TILES`"),
+                        }
                     };
-                    macro_rules! add {
-                        ($($tiles:literal)*) => {
-                            match group.len() {
-                                // SAFETY: each point has all of the block's tiles, as was asserted.
-                                $($tiles => unsafe { triple.add::<S, $tiles>(simd, sums) },)*
-                                _ => unreachable!("a group has from one tile to `TILES`"),
-                            }
-                        };
-                    }
-                    add!(1 2 3 4 5 6 7 8);
                 }
+                add!(1 2 3 4 5 6 7 8);
             }
         }
     }

@@ -2,31 +2,23 @@
 
 use std::ops::Range;
 
-use pulp::{Simd, WithSimd};
-
 use super::block::{Block, DEPTH, POINTS};
 use super::points::{constant, gather_outputs, spread_inputs};
 use crate::kernels::cpu::conv::output::{Finish, Shared};
-use crate::kernels::cpu::simd::{Real, Vector};
+use crate::kernels::cpu::simd::{Real, Vector, dispatch};
 use crate::kernels::cpu::transpose::transpose;
 use crate::kernels::cpu::window::Axis;
 
-/// Transforms some strips of a block: each is one row of tiles of one slab of channels.
-pub(super) struct TransformInput<'a, T> {
-    pub(super) block: &'a Block<'a>,
-    pub(super) strips: Range<usize>,
-    pub(super) input: &'a [T],
-    /// Workspace for six rows of the image, with the channels side by side.
-    pub(super) pixels: &'a mut [T],
-    pub(super) tiles: Shared<'a, T>,
-}
-
-impl<T: Real> WithSimd for TransformInput<'_, T> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let TransformInput { block, strips, input, pixels, tiles } = self;
+/// Transforms some strips of a block: each is one row of tiles of one slab of channels. `pixels` is
+/// workspace for six rows of the image, with the channels side by side.
+pub(super) fn transform_input<T: Real>(
+    block: &Block,
+    strips: Range<usize>,
+    input: &[T],
+    pixels: &mut [T],
+    tiles: Shared<T>,
+) {
+    dispatch!(|simd: S| {
         let (g, lanes, zero) = (block.g, Vector::<S, T>::LANES, constant::<S, T>(simd, 0.0));
         let stride = block.stride::<T>(DEPTH);
         for strip in strips {
@@ -75,28 +67,21 @@ impl<T: Real> WithSimd for TransformInput<'_, T> {
                 }
             }
         }
-    }
+    });
 }
 
-/// Turns a panel's sums, indexed by point, tile and filter, into its outputs.
-pub(super) struct TransformOutput<'a, T> {
-    pub(super) block: &'a Block<'a>,
-    pub(super) filters: Range<usize>,
-    /// The filters in a whole panel, which are one vector or two.
-    pub(super) width: usize,
-    pub(super) sums: &'a [T],
-    /// Workspace for four rows of the panel's outputs, twice.
-    pub(super) pixels: &'a mut [T],
-    pub(super) finish: Finish<'a, T>,
-    pub(super) output: Shared<'a, T>,
-}
-
-impl<T: Real> WithSimd for TransformOutput<'_, T> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let TransformOutput { block, filters, width, sums, pixels, finish, output } = self;
+/// Turns a panel's sums, indexed by point, tile and filter, into its outputs. A whole panel has `width`
+/// filters, which are one vector or two. `pixels` is workspace for four rows of its outputs, twice.
+pub(super) fn transform_output<T: Real>(
+    block: &Block,
+    filters: Range<usize>,
+    width: usize,
+    sums: &[T],
+    pixels: &mut [T],
+    finish: Finish<T>,
+    output: Shared<T>,
+) {
+    dispatch!(|simd: S| {
         let (g, lanes, zero) = (block.g, Vector::<S, T>::LANES, constant::<S, T>(simd, 0.0));
         let (stride, vectors) = (block.stride::<T>(width), width / lanes);
         let (pixels, planes) = pixels.split_at_mut(pixels.len() / 2);
@@ -132,5 +117,5 @@ impl<T: Real> WithSimd for TransformOutput<'_, T> {
                 finish.apply(filter, sums, at, unsafe { output.part(at..at + len) });
             }
         }
-    }
+    });
 }

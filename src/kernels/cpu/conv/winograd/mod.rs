@@ -16,12 +16,12 @@ use super::Geometry;
 use super::output::{Finish, Shared};
 use super::work::{across_or_within, even_size, in_parallel, share};
 use crate::base::Result;
-use crate::kernels::cpu::simd::{Real, dispatch, lanes};
+use crate::kernels::cpu::simd::{Real, lanes};
 use crate::kernels::cpu::transpose::transpose;
 use crate::kernels::cpu::window::Axis;
 use crate::storage::Scratch;
 use block::{Block, DEPTH, POINTS, Slab};
-use images::{TransformInput, TransformOutput};
+use images::{transform_input, transform_output};
 
 /// About how many tiles share one transform of the weights.
 const TILES: usize = 64;
@@ -57,7 +57,7 @@ pub(super) fn forward<T: Real>(
             let shared = Shared::new(&mut tiles);
             in_parallel(slabs * block.rows.len(), pieces, |strips| {
                 let pixels = &mut Scratch::new(6 * g.x.input * DEPTH)?;
-                dispatch(TransformInput { block: &block, strips, input, pixels, tiles: shared });
+                transform_input(&block, strips, input, pixels, shared);
                 Ok(())
             })?;
             in_parallel(g.filters.div_ceil(width), pieces, |panels| {
@@ -115,8 +115,7 @@ fn multiply<T: Real>(
             };
             add(block, slab, &mut workspace, &mut sums);
         }
-        let (sums, pixels) = (&sums, &mut pixels);
-        dispatch(TransformOutput { block, filters, width, sums, pixels, finish, output });
+        transform_output(block, filters, width, &sums, &mut pixels, finish, output);
     }
     Ok(())
 }

@@ -1,7 +1,5 @@
 //! The sums as a matrix product for each point, once the weights are transformed into memory.
 
-use pulp::{Simd, WithSimd};
-
 use super::block::{Block, DEPTH, POINTS, Slab};
 use super::points::{constant, spread_taps};
 use crate::kernels::cpu::conv::product::{Product, Series, Store};
@@ -27,7 +25,7 @@ pub(super) fn add<T: Real>(block: &Block, slab: Slab<T>, points: &mut [T], sums:
     let rows: Vec<Row> = (0..block.tiles()).map(|i| Row { a: i * DEPTH, out: i * width }).collect();
     let columns: Vec<Column> = Column::run(0, 0, width, width / 2).collect();
     let steps: [Step; DEPTH] = std::array::from_fn(|k| [k as u32, (k * b) as u32]);
-    dispatch(TransformWeights { taps: slab.taps, points, next: slab.next });
+    transform_weights(slab.taps, points, slab.next);
     let product = Product {
         a: slab.tiles,
         b: points,
@@ -42,24 +40,15 @@ pub(super) fn add<T: Real>(block: &Block, slab: Slab<T>, points: &mut [T], sums:
 }
 
 /// Transforms the weights of a panel from `(channel, tap, filter)` to `(channel, point, filter)`.
-struct TransformWeights<'a, T> {
-    taps: &'a [T],
-    points: &'a mut [T],
-    next: (&'a [T], usize),
-}
-
-impl<T: Real> WithSimd for TransformWeights<'_, T> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
+fn transform_weights<T: Real>(taps: &[T], points: &mut [T], next: (&[T], usize)) {
+    dispatch!(|simd: S| {
         let lanes = Vector::<S, T>::LANES;
         let (width, zero) = (2 * lanes, constant::<S, T>(simd, 0.0));
         let stride = odd_lines::<T>(POINTS * width);
-        for (channel, taps) in self.taps.chunks_exact(9 * width).enumerate() {
-            let points = &mut self.points[channel * stride..][..POINTS * width];
+        for (channel, taps) in taps.chunks_exact(9 * width).enumerate() {
+            let points = &mut points[channel * stride..][..POINTS * width];
             for filter in 0..width {
-                prefetch(self.next.0.as_ptr().wrapping_add(filter * self.next.1 + 9 * channel));
+                prefetch(next.0.as_ptr().wrapping_add(filter * next.1 + 9 * channel));
             }
             for lane in [0, lanes] {
                 let mut halfway = [[zero; 6]; 3];
@@ -79,5 +68,5 @@ impl<T: Real> WithSimd for TransformWeights<'_, T> {
                 }
             }
         }
-    }
+    });
 }
