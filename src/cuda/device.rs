@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use crossbeam_channel::Sender;
 use cudarc::driver::sys::{self, CUstream_flags};
 use cudarc::driver::{DriverError, result};
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::driver::{self, Properties, describe};
@@ -26,9 +27,6 @@ unsafe impl Sync for Function {}
 
 type Deferred = Box<dyn FnOnce() + Send>;
 
-/// A kernel, once the first thread to need it has loaded it.
-type FunctionSlot = Arc<Mutex<Option<Function>>>;
-
 /// A device that is in use. It stays so for the rest of the process.
 pub(crate) struct Gpu {
     pub(crate) ordinal: u16,
@@ -37,7 +35,7 @@ pub(crate) struct Gpu {
     pub(super) stream: sys::CUstream,
     pub(super) faults: Faults,
     pub(super) blas: Mutex<Option<blas::Handle>>,
-    functions: Mutex<HashMap<Vec<u8>, FunctionSlot>>,
+    functions: Mutex<HashMap<Vec<u8>, Arc<OnceCell<Function>>>>,
     deferred: Sender<Deferred>,
 }
 
@@ -46,29 +44,20 @@ unsafe impl Send for Gpu {}
 // SAFETY: as above.
 unsafe impl Sync for Gpu {}
 
-static GPUS: LazyLock<Vec<OnceLock<Gpu>>> =
-    LazyLock::new(|| driver::devices().iter().map(|_| OnceLock::new()).collect());
+static GPUS: LazyLock<Vec<OnceCell<Gpu>>> =
+    LazyLock::new(|| driver::devices().iter().map(|_| OnceCell::new()).collect());
 
 impl Gpu {
     /// The device `ordinal`, which is started on first use.
     pub(crate) fn get(ordinal: u16) -> Result<&'static Gpu> {
-        static STARTING: Mutex<()> = Mutex::new(());
         let properties = driver::device(ordinal)?;
-        let slot = &GPUS[usize::from(ordinal)];
-        if let Some(gpu) = slot.get() {
-            return Ok(gpu);
-        }
         // A start that fails, as when another process has all the memory, may be tried again.
-        let _turn = STARTING.lock();
-        match slot.get() {
-            Some(gpu) => Ok(gpu),
-            None => Gpu::start(ordinal, properties).map(|gpu| slot.get_or_init(|| gpu)),
-        }
+        GPUS[usize::from(ordinal)].get_or_try_init(|| Gpu::start(ordinal, properties))
     }
 
     /// The devices that have been started. Asking does not load the driver.
     pub(crate) fn started() -> impl Iterator<Item = &'static Gpu> {
-        LazyLock::get(&GPUS).into_iter().flatten().filter_map(OnceLock::get)
+        LazyLock::get(&GPUS).into_iter().flatten().filter_map(OnceCell::get)
     }
 
     fn start(ordinal: u16, properties: &'static Properties) -> Result<Gpu> {
@@ -118,10 +107,6 @@ impl Gpu {
             None => functions.entry(key.to_owned()).or_default().clone(),
         };
         drop(functions);
-        let mut slot = slot.lock();
-        match *slot {
-            Some(function) => Ok(function),
-            None => Ok(*slot.insert(load()?)),
-        }
+        slot.get_or_try_init(load).copied()
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::Queue;
@@ -24,7 +25,7 @@ pub(crate) struct Compiled {
     images: Mutex<HashMap<i32, Arc<Image>>>,
 }
 
-type Slot = Arc<Mutex<Option<CudaKernel>>>;
+type Slot = Arc<OnceCell<CudaKernel>>;
 
 /// By source and name.
 static CACHE: LazyLock<Mutex<HashMap<(String, String), Slot>>> = LazyLock::new(Mutex::default);
@@ -40,20 +41,19 @@ impl CudaKernel {
     /// instance of a template, such as `scale<float>`. This needs NVRTC, but no GPU.
     pub(crate) fn new(source: &str, name: &str) -> Result<CudaKernel> {
         let slot = CACHE.lock().entry((source.to_owned(), name.to_owned())).or_default().clone();
-        let mut slot = slot.lock();
-        if let Some(kernel) = *slot {
-            return Ok(kernel);
-        }
-        let first = cuda::devices().first();
-        let architecture = first.map_or(nvrtc::DEFAULT_ARCHITECTURE, |gpu| gpu.architecture);
-        let image = compile(source, name, architecture)?;
-        let compiled = Compiled {
-            name: name.to_owned(),
-            parameters: signature::parse(&image.symbols[1]),
-            source: source.to_owned(),
-            images: Mutex::new(HashMap::from([(architecture, Arc::new(image))])),
-        };
-        Ok(*slot.insert(CudaKernel(Box::leak(Box::new(compiled)))))
+        let kernel = slot.get_or_try_init(|| {
+            let first = cuda::devices().first();
+            let architecture = first.map_or(nvrtc::DEFAULT_ARCHITECTURE, |gpu| gpu.architecture);
+            let image = compile(source, name, architecture)?;
+            let compiled = Compiled {
+                name: name.to_owned(),
+                parameters: signature::parse(&image.symbols[1]),
+                source: source.to_owned(),
+                images: Mutex::new(HashMap::from([(architecture, Arc::new(image))])),
+            };
+            Ok(CudaKernel(Box::leak(Box::new(compiled))))
+        });
+        kernel.copied()
     }
 }
 

@@ -14,9 +14,10 @@
 mod exchange;
 mod library;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crossbeam_channel::{Sender, unbounded};
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use crate::base::{DType, Device, Error, Phase, Result, Spec, process};
@@ -38,12 +39,11 @@ pub(crate) struct World {
 impl World {
     /// Joins the job on first use, which blocks until the other ranks do.
     pub(crate) fn join() -> Result<&'static World> {
-        static WORLD: OnceLock<World> = OnceLock::new();
-        static JOINING: Mutex<()> = Mutex::new(());
-        let _joining = JOINING.lock();
-        if let Some(world) = WORLD.get() {
-            return Ok(world);
-        }
+        static WORLD: OnceCell<World> = OnceCell::new();
+        WORLD.get_or_try_init(World::start)
+    }
+
+    fn start() -> Result<World> {
         let (requests, queue) = unbounded();
         let (joined, result) = unbounded();
         let communicate = move || match Mpi::start() {
@@ -56,7 +56,7 @@ impl World {
         let thread = process::spawn("mpi", communicate);
         thread.map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))?;
         let (rank, size) = result.recv().map_err(|_| Error::runtime("MPI did not start"))??;
-        Ok(WORLD.get_or_init(|| World { rank, size, requests: Mutex::new(requests) }))
+        Ok(World { rank, size, requests: Mutex::new(requests) })
     }
 
     /// Queues `collective` on arrays that every rank gives under the same names, in any order, and
