@@ -4,11 +4,12 @@
 macro_rules! with_dtype {
     ($dtype:expr, $t:ident => $body:expr) => {
         $crate::base::with_dtype!(@arms $dtype, $t, $body,
-            F32 f32, F64 f64, F16 half::f16, U8 u8, I32 i32, I8 i8, I64 i64, Bool bool)
+            F32 => f32, F64 => f64, F16 => half::f16, U8 => u8, I32 => i32, I8 => i8, I64 => i64,
+            Bool => bool)
     };
-    (@arms $dtype:expr, $t:ident, $body:expr, $($name:ident $rust:ty),*) => {
+    (@arms $dtype:expr, $t:ident, $body:expr, $($($name:ident)|+ => $rust:ty),*) => {
         match $dtype {
-            $($crate::base::DType::$name => {
+            $($($crate::base::DType::$name)|+ => {
                 type $t = $rust;
                 $body
             })*

@@ -56,6 +56,14 @@ impl DType {
         let rank = |t| [Bool, I8, U8, I32, I64, F16, F32, F64].iter().position(|&u| u == t);
         if rank(self) >= rank(other) { self } else { other }
     }
+
+    /// Eight bytes that start with `value` as an element of this type, converted as `as` does.
+    pub(crate) fn word(self, value: f64) -> u64 {
+        let mut word = 0u64;
+        // SAFETY: no element is larger, or more aligned, than the word.
+        super::with_dtype!(self, T => unsafe { (&raw mut word).cast::<T>().write(T::from_f64(value)) });
+        word
+    }
 }
 
 impl fmt::Display for DType {

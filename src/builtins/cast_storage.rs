@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use crate::base::{Result, Spec, Storage};
-use crate::kernels::cpu::copy::{Conversion, copy};
+use crate::kernels::cpu::copy::copy;
 use crate::ndarray::{NDArray, Parts};
 use crate::operator::{Call, Context, Forward, Gradient, Op, Operator, Slot, To, only};
 use crate::operator::{Specs, Traits, known};
@@ -32,7 +32,7 @@ impl Operator for CastStorage {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
-        copy(&run.inputs[0], &mut run.outputs[0], Conversion::Exact)
+        copy(&run.inputs[0], &mut run.outputs[0])
     }
 
     fn start(&self, call: Call) {

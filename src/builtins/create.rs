@@ -11,19 +11,12 @@ use smallvec::smallvec;
 use crate::base::{DType, Element, Result, Spec, TensorMut, with_dtype};
 use crate::kernels::cuda::random;
 use crate::kernels::fill;
+pub(crate) use crate::kernels::random::Values;
 use crate::operator::{Forward, Op, Operator, Signature, Specs, Traits, known};
 use crate::pool::parallel_chunks;
 
 /// Elements drawn from one generator. Changing it changes what every seed gives.
 const STREAM: usize = 1 << 14;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Values {
-    Constant(f64),
-    Uniform { low: f64, high: f64 },
-    Normal { mean: f64, deviation: f64 },
-    Integers { low: i64, last: i64 },
-}
 
 pub(crate) struct Create {
     pub(crate) name: &'static str,
@@ -90,12 +83,7 @@ impl Operator for Create {
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (y, seed) = (&mut run.outputs[0], run.seed);
         if let Some(gpu) = run.gpu {
-            return match self.values {
-                Values::Constant(value) => fill(run.gpu, y, value),
-                Values::Uniform { low, high } => random::uniform(gpu, y, seed, low, high),
-                Values::Normal { mean, deviation } => random::normal(gpu, y, seed, mean, deviation),
-                Values::Integers { low, last } => random::integers(gpu, y, seed, low, last),
-            };
+            return random::generate(gpu, y, seed, self.values);
         }
         match (self.values, y.dtype()) {
             (Values::Constant(value), _) => fill(None, y, value)?,

@@ -3,17 +3,17 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod expr;
+pub(crate) mod random;
 pub(crate) mod update;
 
 use crate::base::{Result, Tensor, TensorMut};
-use cpu::copy::Conversion;
 use cuda::Queue;
 
 /// Copies `from` into `to` on `gpu`, or on the CPU for `None`, as [`cpu::copy::copy`] describes.
 pub(crate) fn copy(gpu: Option<&Queue>, from: &Tensor, to: &mut TensorMut) -> Result<()> {
     match gpu {
-        Some(gpu) => cuda::copy(gpu, from, to, Conversion::Exact),
-        None => cpu::copy::copy(from, to, Conversion::Exact),
+        Some(gpu) => cuda::copy(gpu, from, to),
+        None => cpu::copy::copy(from, to),
     }
 }
 

@@ -1,5 +1,8 @@
 //! Copying between any two layouts and element types.
 
+use pulp::Arch;
+
+use super::elementwise::mover;
 use super::rows::Rows;
 use crate::base::{Element, Error, Result, Tensor, TensorMut, with_dtype};
 use crate::pool::{parallel_chunks, try_parallel_for};
@@ -7,51 +10,16 @@ use crate::pool::{parallel_chunks, try_parallel_for};
 /// Elements in one piece of parallel work.
 const PIECE: usize = 1 << 16;
 
-/// What happens to a value that an integer or `Bool` target cannot hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Conversion {
-    /// It is an error, as in Julia's `convert`.
-    Exact,
-    /// It is truncated and saturated, as in Rust's `as`.
-    Lossy,
-}
-
-type Row = unsafe fn(*const u8, isize, *mut u8, isize, usize, Conversion) -> Result<()>;
-
 /// # Safety
 /// Both pointers address `len` elements of their type, `step` apart, and they do not overlap.
-unsafe fn copy_row<T: Element>(
-    from: *const u8,
-    from_step: isize,
-    to: *mut u8,
-    to_step: isize,
-    len: usize,
-    _: Conversion,
-) -> Result<()> {
-    let (from, to) = (from.cast::<T>(), to.cast::<T>());
-    // SAFETY: the caller's promise.
-    unsafe {
-        match (from_step, to_step) {
-            (1, 1) => to.copy_from_nonoverlapping(from, len),
-            (0, 1) => std::slice::from_raw_parts_mut(to, len).fill(*from),
-            _ => (0..len as isize)
-                .for_each(|i| *to.offset(i * to_step) = *from.offset(i * from_step)),
-        }
-    }
-    Ok(())
-}
-
-/// # Safety
-/// As for `copy_row`.
 unsafe fn convert_row<S: Element, T: Element>(
     from: *const u8,
     from_step: isize,
     to: *mut u8,
     to_step: isize,
     len: usize,
-    conversion: Conversion,
 ) -> Result<()> {
-    let checked = conversion == Conversion::Exact && !T::DTYPE.is_float();
+    let checked = !T::DTYPE.is_float();
     for i in 0..len as isize {
         // SAFETY: the caller's promise.
         let value = unsafe { *from.cast::<S>().offset(i * from_step) }.to_f64();
@@ -66,13 +34,12 @@ unsafe fn convert_row<S: Element, T: Element>(
     Ok(())
 }
 
-/// Copies `from` into `to`, repeating it as broadcasting does. The two must not overlap.
-pub(crate) fn copy(from: &Tensor, to: &mut TensorMut, conversion: Conversion) -> Result<()> {
-    let row: Row = if from.dtype() == to.dtype() {
-        with_dtype!(to.dtype(), T => copy_row::<T>)
-    } else {
-        with_dtype!(from.dtype(), S => with_dtype!(to.dtype(), T => convert_row::<S, T>))
-    };
+/// Copies `from` into `to`, repeating it as broadcasting does. The two must not overlap. A value that
+/// an integer or `Bool` target cannot hold is an error, as in Julia's `convert`.
+pub(crate) fn copy(from: &Tensor, to: &mut TensorMut) -> Result<()> {
+    let (arch, copy_row, converts) = (Arch::new(), mover(to.dtype()), from.dtype() != to.dtype());
+    let convert_row: unsafe fn(_, _, _, _, _) -> _ =
+        with_dtype!(from.dtype(), S => with_dtype!(to.dtype(), T => convert_row::<S, T>));
     let rows = Rows::new(&[&from.layout().broadcast_to(to.shape())?, to.layout()]);
     let (to, count, steps) = (to.as_tensor(), to.shape().count(), rows.steps());
     try_parallel_for(count.div_ceil(PIECE), |piece| {
@@ -81,8 +48,12 @@ pub(crate) fn copy(from: &Tensor, to: &mut TensorMut, conversion: Conversion) ->
             unsafe {
                 let source = from.as_ptr().offset(at[0] * from.dtype().size() as isize);
                 let target = to.as_ptr().offset(at[1] * to.dtype().size() as isize);
-                row(source, steps[0], target.cast_mut(), steps[1], len, conversion)
+                if converts {
+                    return convert_row(source, steps[0], target.cast_mut(), steps[1], len);
+                }
+                copy_row(arch, source, steps[0], target.cast_mut(), steps[1], len);
             }
+            Ok(())
         })
     })
 }
@@ -98,6 +69,6 @@ pub(crate) fn fill(to: &mut TensorMut, value: f64) -> Result<()> {
         let scalar = crate::base::Layout::dense([].into());
         // SAFETY: `value` is one element of this type, and outlives the copy.
         let from = unsafe { Tensor::new((&raw const value).cast_mut().cast(), T::DTYPE, &scalar, true) };
-        copy(&from, to, Conversion::Exact)
+        copy(&from, to)
     })
 }

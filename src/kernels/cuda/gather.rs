@@ -1,11 +1,10 @@
 //! Selecting elements by zero-based indices of any type, and the gradients of that.
 
 use super::Queue;
-use super::copy::{bits, copy, fill};
+use super::copy::{copy, fill};
 use super::map::Operands;
 use super::queue::type_name;
 use crate::base::{DType, Error, Layout, Result, Tensor, TensorMut};
-use crate::kernels::cpu::copy::Conversion;
 use crate::kernels::cpu::reduce::Lanes;
 
 /// Threads that keep any device busy.
@@ -114,7 +113,7 @@ impl Selection<'_> {
                     ((f64*)to)[(matrix * len + j) * inner + i % inner] +=
                         f64(from[(matrix * taken + at) * inner + i % inner]);";
         self.run(gpu, (dy, sums), [outer * groups * inner, groups], statements)?;
-        copy(gpu, &sums.as_tensor(), dx, Conversion::Exact)
+        copy(gpu, &sums.as_tensor(), dx)
     }
 }
 
@@ -136,7 +135,7 @@ pub(crate) fn one_hot(
     off: f64,
 ) -> Result<()> {
     let (index, depth) = (type_name(indices.dtype()), y.shape()[y.shape().rank() - 1]);
-    let [on, off] = [on, off].map(|value| (type_name(y.dtype()), bits(y.dtype(), value)));
+    let [on, off] = [on, off].map(|value| (type_name(y.dtype()), y.dtype().word(value)));
     let scalars = &[("const void*", indices.as_ptr() as u64), ("i64", depth as u64), on, off];
     gpu.map(("one_hot", index), Operands { inputs: &[], scalars }, &mut [y], "", || {
         format!("y0 = from_f64<i64>(f64(((const {index}*)s0)[i / s1])) == i64(i) % s1 ? s2 : s3;")

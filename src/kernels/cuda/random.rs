@@ -1,10 +1,10 @@
 //! Random numbers. Each element has a generator of its own, made from the seed and its position.
 
-use super::Queue;
-use super::copy::bits;
 use super::map::Operands;
 use super::queue::type_name;
+use super::{Queue, fill};
 use crate::base::{DType, Layout, Result, Shape, Tensor, TensorMut};
+use crate::kernels::random::Values;
 
 const SOURCE: &str = include_str!("random.cuh");
 
@@ -26,40 +26,22 @@ fn draw(
     })
 }
 
-/// Floats from `low` up to `high`.
-pub(crate) fn uniform(
-    gpu: &Queue,
-    y: &mut TensorMut,
-    seed: u64,
-    low: f64,
-    high: f64,
-) -> Result<()> {
-    let words = [("u64", seed), ("f64", low.to_bits()), ("f64", high.to_bits())];
-    draw(gpu, y, &words, "s1 + (s2 - s1) * random.unit(digits)")
-}
-
-/// Normally distributed floats.
-pub(crate) fn normal(
-    gpu: &Queue,
-    y: &mut TensorMut,
-    seed: u64,
-    mean: f64,
-    deviation: f64,
-) -> Result<()> {
-    let words = [("u64", seed), ("f64", mean.to_bits()), ("f64", deviation.to_bits())];
-    draw(gpu, y, &words, "s1 + s2 * random.normal()")
-}
-
-/// Integers from `low` to `last`, both included.
-pub(crate) fn integers(
-    gpu: &Queue,
-    y: &mut TensorMut,
-    seed: u64,
-    low: i64,
-    last: i64,
-) -> Result<()> {
-    let words = [("u64", seed), ("u64", low as u64), ("u64", last.abs_diff(low))];
-    draw(gpu, y, &words, "s1 + random.up_to(s2)")
+/// Sets every element of `y` to one of `values`.
+pub(crate) fn generate(gpu: &Queue, y: &mut TensorMut, seed: u64, values: Values) -> Result<()> {
+    let (float, integer) = (|x: f64| ("f64", x.to_bits()), |x: u64| ("u64", x));
+    let (a, b, value) = match values {
+        Values::Constant(value) => return fill(gpu, y, value),
+        Values::Uniform { low, high } => {
+            (float(low), float(high), "s1 + (s2 - s1) * random.unit(digits)")
+        }
+        Values::Normal { mean, deviation } => {
+            (float(mean), float(deviation), "s1 + s2 * random.normal()")
+        }
+        Values::Integers { low, last } => {
+            (integer(low as u64), integer(last.abs_diff(low)), "s1 + random.up_to(s2)")
+        }
+    };
+    draw(gpu, y, &[integer(seed), a, b], value)
 }
 
 /// Multiplies by a mask of `mask_shape`, which is zero with probability `p` and has a mean of one.
@@ -76,7 +58,7 @@ pub(crate) fn dropout(
     let mut mask =
         unsafe { TensorMut::new(Tensor::new(buffer.address()?, DType::Bool, &layout, false)) };
     draw(gpu, &mut mask, &[("u64", seed), ("f64", p.to_bits())], "random.unit(digits) >= s1")?;
-    let scalars = &[(type_name(to.dtype()), bits(to.dtype(), (1.0 - p).recip()))];
+    let scalars = &[(type_name(to.dtype()), to.dtype().word((1.0 - p).recip()))];
     let operands = Operands { inputs: &[*from, mask.as_tensor()], scalars };
     gpu.map("dropout", operands, &mut [to], "", || "y0 = x0 * (x1 ? s0 : 0);".to_owned())
 }

@@ -10,7 +10,6 @@ use super::lanes::chunk;
 use super::map::Operands;
 use super::queue::type_name;
 use crate::base::{Layout, Result, Tensor, TensorMut};
-use crate::kernels::cpu::copy::Conversion;
 use crate::kernels::cpu::reduce::{Fold, Lanes};
 
 const SOURCE: &str = include_str!("reduce.cuh");
@@ -115,7 +114,7 @@ pub(crate) fn product_backward(
     // SAFETY: the buffers are ours, and hold the elements of `dense`.
     let tensor =
         |address| unsafe { TensorMut::new(Tensor::new(address, x.dtype(), &dense, false)) };
-    copy(gpu, &x.view(&permuted), &mut tensor(factors), Conversion::Exact)?;
+    copy(gpu, &x.view(&permuted), &mut tensor(factors))?;
     let kind = type_name(x.dtype());
     let scalars = &[("void*", factors as u64), ("void*", grads as u64), ("u64", count as u64)];
     gpu.each_index(
@@ -131,5 +130,5 @@ pub(crate) fn product_backward(
             )
         },
     )?;
-    copy(gpu, &tensor(grads).as_tensor(), &mut dx.view(&permuted), Conversion::Exact)
+    copy(gpu, &tensor(grads).as_tensor(), &mut dx.view(&permuted))
 }

@@ -3,7 +3,6 @@
 use std::ffi::CStr;
 use std::fmt;
 
-use super::copy::bits;
 use crate::base::DType;
 
 /// The C++ that goes before the kernel's source, out of reach of its macros.
@@ -106,8 +105,8 @@ impl Parameter {
         let float = kind.dtype.filter(|dtype| dtype.is_float());
         match (number, float, kind.range) {
             _ if self.is_pointer() => Err("is a number".to_owned()),
-            (Number::Int(value), Some(dtype), _) => Ok(bits(dtype, value as f64)),
-            (Number::Float(value), Some(dtype), _) => Ok(bits(dtype, value)),
+            (Number::Int(value), Some(dtype), _) => Ok(dtype.word(value as f64)),
+            (Number::Float(value), Some(dtype), _) => Ok(dtype.word(value)),
             (Number::Int(value), _, Some((least, most))) if (least..=most).contains(&value) => {
                 Ok(value as u64)
             }

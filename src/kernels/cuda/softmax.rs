@@ -1,7 +1,6 @@
 //! Softmax and its logarithm along one axis.
 
 use super::Queue;
-use super::copy::bits;
 use super::queue::type_name;
 use crate::base::{Result, Tensor, TensorMut};
 use crate::kernels::cpu::reduce::Lanes;
@@ -26,7 +25,7 @@ pub(crate) fn softmax(
         format!("typedef {kind} T; constexpr bool LOG = {log}, BACKWARD = {backward};\n{SOURCE}")
     };
     let dy = dy.map_or(0, |dy| dy.as_ptr() as u64);
-    let arguments = [from.as_ptr() as u64, dy, to.as_mut_ptr() as u64, bits(from.dtype(), scale)];
+    let arguments = [from.as_ptr() as u64, dy, to.as_mut_ptr() as u64, from.dtype().word(scale)];
     // SAFETY: those are the parameters of `run`.
     unsafe { gpu.along(("softmax", kind, log, backward), source, lanes, lanes.len, &arguments) }
 }

@@ -3,7 +3,6 @@
 use smallvec::SmallVec;
 
 use super::Queue;
-use super::copy::bits;
 use super::map::Operands;
 use super::queue::type_name;
 use crate::base::{DType, Result, Tensor, TensorMut};
@@ -32,7 +31,7 @@ pub(crate) fn update<'a>(
     };
     let real = weights.dtype().promote(DType::F32);
     let scalars: SmallVec<[_; 8]> =
-        scalars.iter().map(|&value| (type_name(real), bits(real, value))).collect();
+        scalars.iter().map(|&value| (type_name(real), real.word(value))).collect();
     let mut outputs: SmallVec<[_; 3]> = [weights].into_iter().chain(moments).collect();
     // SAFETY: the kernel reads each element before it writes that same one.
     let old = outputs.iter().map(|array| unsafe { array.alias() });

@@ -9,7 +9,7 @@ use pulp::Arch;
 use rten_simd::SimdUnaryOp;
 
 use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus, zeta};
-use crate::base::{DType, Element, with_dtype};
+use crate::base::{DType, with_dtype};
 use crate::kernels::expr::Func;
 
 pub(super) type Loop = fn(&Block);
@@ -96,22 +96,15 @@ impl Block {
 /// Evaluates `$body` with `$t` naming the unsigned integer as wide as `$dtype`.
 macro_rules! with_bits {
     ($dtype:expr, $t:ident => $body:expr) => {
-        with_bits!(@arms $dtype, $t, $body, 1 u8, 2 u16, 4 u32, _ u64)
-    };
-    (@arms $dtype:expr, $t:ident, $body:expr, $($size:tt $bits:ty),*) => {
-        match $dtype.size() {
-            $($size => {
-                type $t = $bits;
-                $body
-            })*
-        }
+        with_dtype!(@arms $dtype, $t, $body,
+            U8 | I8 | Bool => u8, F16 => u16, F32 | I32 => u32, F64 | I64 => u64)
     };
 }
 
 /// Copies `len` elements from one address and stride to another.
-pub(super) type Mover = unsafe fn(Arch, *const u8, isize, *mut u8, isize, usize);
+type Mover = unsafe fn(Arch, *const u8, isize, *mut u8, isize, usize);
 
-pub(super) fn mover(dtype: DType) -> Mover {
+pub(crate) fn mover(dtype: DType) -> Mover {
     /// # Safety
     /// Both pointers address `len` elements, their step apart, and they do not overlap.
     unsafe fn run<T: Copy>(
@@ -146,14 +139,6 @@ pub(super) fn identity(dtype: DType) -> Loop {
     with_bits!(dtype, T => |b| b.map1(|x: T| x))
 }
 
-/// Eight bytes that start with `value` as an element of `dtype`.
-pub(super) fn word(value: f64, dtype: DType) -> u64 {
-    let mut word = 0u64;
-    // SAFETY: no element is larger or more aligned than a `u64`.
-    with_dtype!(dtype, T => unsafe { (&raw mut word).cast::<T>().write(T::from_f64(value)) });
-    word
-}
-
 /// The conversion from `F16` to `F32`, or from `F32` or `F64` to `F16`.
 pub(super) fn half_cast(from: DType) -> Loop {
     match from {
@@ -169,19 +154,8 @@ pub(super) fn half_cast(from: DType) -> Loop {
 pub(super) fn cast(from: DType, to: DType) -> Loop {
     macro_rules! with_primitive {
         ($dtype:expr, $t:ident => $body:expr) => {
-            with_primitive!(@arms $dtype, $t, $body, F32 f32, F64 f64, I8 i8, I32 i32, I64 i64)
-        };
-        (@arms $dtype:expr, $t:ident, $body:expr, $($name:ident $rust:ty),*) => {
-            match $dtype {
-                $(DType::$name => {
-                    type $t = $rust;
-                    $body
-                })*
-                _ => {
-                    type $t = u8;
-                    $body
-                }
-            }
+            with_dtype!(@arms $dtype, $t, $body,
+                F32 => f32, F64 => f64, I8 => i8, I32 => i32, I64 => i64, U8 | Bool | F16 => u8)
         };
     }
     with_primitive!(from, S => with_primitive!(to, T => {

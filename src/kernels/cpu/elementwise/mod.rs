@@ -20,6 +20,7 @@ use crate::base::{DType, Element, Result, Shape, Tensor, TensorMut, with_dtype};
 use crate::kernels::expr::Scalar;
 use crate::pool::try_parallel_for;
 use loops::Block;
+pub(super) use loops::mover;
 pub(crate) use plan::Plan;
 use plan::{Action, Step};
 
@@ -81,7 +82,7 @@ impl<'a> Strided<'a> {
     /// `register` has room for them.
     unsafe fn gather(&self, range: Range<usize>, register: *mut u8, arch: Arch) -> *mut u8 {
         let (step, total, mut result) = (self.rows.steps()[0], range.len(), register);
-        let copy = loops::mover(self.tensor.dtype());
+        let copy = mover(self.tensor.dtype());
         self.each_run(range, |address, before, len| match step {
             1 if len == total => result = address,
             // SAFETY: `Rows` stays inside the array, and the parts add up to `range`.
@@ -93,7 +94,7 @@ impl<'a> Strided<'a> {
     /// # Safety
     /// `values` holds the elements for `range`, which this thread alone may write.
     unsafe fn scatter(&self, range: Range<usize>, values: *const u8, arch: Arch) {
-        let (step, copy) = (self.rows.steps()[0], loops::mover(self.tensor.dtype()));
+        let (step, copy) = (self.rows.steps()[0], mover(self.tensor.dtype()));
         self.each_run(range, |address, before, len| {
             // SAFETY: as in `gather`.
             unsafe { copy(arch, values.add(before), 1, address, step, len) }
@@ -253,7 +254,7 @@ impl Evaluation<'_> {
             match step.action {
                 Action::Word(bits) => out.cast::<u64>().write(bits),
                 Action::Scalar(index) => out.cast::<u64>().write(self.scalars[index].to_bits()),
-                Action::Splat(dtype) => loops::mover(dtype)(self.arch, args[0], 0, out, 1, len),
+                Action::Splat(dtype) => mover(dtype)(self.arch, args[0], 0, out, 1, len),
                 Action::Loop(run) => run(&Block::new(self.arch, out, args, len)),
                 Action::Check(fault, dtype) => {
                     let failed = std::slice::from_raw_parts(args[1], len);

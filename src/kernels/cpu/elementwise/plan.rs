@@ -117,7 +117,7 @@ impl Planner {
     }
 
     fn constant(&mut self, value: f64, dtype: DType) -> Value {
-        self.emit(Action::Word(loops::word(value, dtype)), dtype, &[])
+        self.emit(Action::Word(dtype.word(value)), dtype, &[])
     }
 
     fn cast(&mut self, value: Value, dtype: DType) -> Value {
