@@ -42,7 +42,7 @@ pub use operation::Attrs;
 pub(crate) use operation::Operation;
 pub(crate) use program::Host;
 pub(crate) use run::Run;
-pub(crate) use topology::{Edge, Topology};
+pub(crate) use topology::{Edge, Topology, post_order};
 
 struct Inner {
     heads: Vec<Output>,

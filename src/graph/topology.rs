@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use super::{Declared, Node, Origin, Output};
@@ -37,23 +38,8 @@ impl Topology {
         let mut this = Topology::default();
         let mut positions = Positions::new();
         let mut by_name: HashMap<&str, usize> = HashMap::new();
-        let mut stack: Vec<_> = heads.iter().rev().map(|head| (&head.node, false)).collect();
-        while let Some((node, expanded)) = stack.pop() {
-            if positions.contains_key(&Arc::as_ptr(node)) {
-                continue;
-            }
-            if !expanded {
-                stack.push((node, true));
-                // A library's operator may take a state before an argument.
-                let mut order: Vec<usize> = (0..node.inputs.len()).collect();
-                if let Some(operation) = &node.operation {
-                    order.sort_by_key(|&index| operation.position(index));
-                }
-                for &index in order.iter().rev() {
-                    stack.push((&node.inputs[index].node, false));
-                }
-                continue;
-            }
+        let roots = heads.iter().map(|head| &head.node);
+        for node in post_order(roots, Arc::as_ptr, inputs_by_position).0 {
             let (position, inputs) = (this.nodes.len(), edges(&node.inputs, &positions));
             match &node.operation {
                 Some(operation) => {
@@ -81,6 +67,41 @@ impl Topology {
     pub(crate) fn output_name(&self, edge: Edge) -> String {
         self.nodes[edge.node].output_name(edge.index)
     }
+}
+
+/// A library's operator may take a state before an argument.
+fn inputs_by_position(node: &Arc<Node>) -> impl DoubleEndedIterator<Item = &Arc<Node>> {
+    let mut order: Vec<usize> = (0..node.inputs.len()).collect();
+    if let Some(operation) = &node.operation {
+        order.sort_by_key(|&index| operation.position(index));
+    }
+    order.into_iter().map(|index| &node.inputs[index].node)
+}
+
+/// The nodes that `roots` depend on, depth first and each after its `inputs`, and those at which a
+/// cycle closes. Nodes with one `key` are the same. It does not recurse, so any depth will do.
+pub(crate) fn post_order<N: Copy, K: Eq + Hash, I: DoubleEndedIterator<Item = N>>(
+    roots: impl DoubleEndedIterator<Item = N>,
+    key: impl Fn(N) -> K,
+    inputs: impl Fn(N) -> I,
+) -> (Vec<N>, Vec<N>) {
+    let (mut is_done, mut order, mut cycles) = (HashMap::new(), Vec::new(), Vec::new());
+    let mut stack: Vec<_> = roots.rev().map(|root| (root, false)).collect();
+    while let Some((node, expanded)) = stack.pop() {
+        match is_done.entry(key(node)) {
+            Entry::Vacant(entry) => {
+                entry.insert(false);
+                stack.push((node, true));
+                stack.extend(inputs(node).rev().map(|input| (input, false)));
+            }
+            Entry::Occupied(mut entry) if expanded => {
+                entry.insert(true);
+                order.push(node);
+            }
+            Entry::Occupied(entry) => cycles.extend((!entry.get()).then_some(node)),
+        }
+    }
+    (order, cycles)
 }
 
 /// Makes `kept` stand for `other` too, a second variable of the same name.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::annotate::remake;
 use super::subgraph::{Subgraph, Use};
 use crate::base::{Error, Result};
-use crate::graph::{Attrs, Edge, Graph, Node, Operation, Origin, Output, Topology};
+use crate::graph::{Attrs, Edge, Graph, Node, Operation, Origin, Output, Topology, post_order};
 
 /// A subgraph that has passed review, with the node that will stand for it.
 pub(super) struct Replacement {
@@ -106,18 +106,10 @@ impl Assembly<'_> {
 
     fn finish(mut self) -> Result<Graph> {
         let heads = self.sources(None, &self.topology.heads);
-        let mut stack: Vec<_> = heads.iter().map(|&(part, _)| (part, false)).collect();
-        while let Some((part, is_ready)) = stack.pop() {
-            if self.built.contains_key(&part) {
-                continue;
-            }
-            let inputs = self.inputs(part);
-            if is_ready {
-                self.built.insert(part, self.build(part, self.outputs(&inputs))?);
-            } else {
-                stack.push((part, true));
-                stack.extend(inputs.iter().map(|&(input, _)| (input, false)));
-            }
+        let parts = |sources: Vec<(Part, usize)>| sources.into_iter().rev().map(|(part, _)| part);
+        for part in post_order(parts(heads.clone()), |part| part, |part| parts(self.inputs(part))).0
+        {
+            self.built.insert(part, self.build(part, self.outputs(&self.inputs(part)))?);
         }
         Ok(Graph::new(self.outputs(&heads)))
     }

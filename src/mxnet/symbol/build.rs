@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{CUSTOM, CUSTOM_TYPE, Description, Document, old_annotation};
 use crate::base::{Error, Result};
-use crate::graph::{Attrs, Edge, Graph, Node, Operation, Origin, Output};
+use crate::graph::{Attrs, Edge, Graph, Node, Operation, Origin, Output, post_order};
 use crate::mxnet::{REGISTRY, annotated, builtin, is_annotation};
 use crate::operator::Op;
 
@@ -85,8 +85,10 @@ impl Document {
         obstacles: &mut Obstacles,
     ) -> Option<Graph> {
         let place = |node: usize| format!("{within}node {node} ({})", self.nodes[node].name);
-        let (order, cycles) = self.order();
-        for &position in &cycles {
+        let inputs = |node: usize| self.nodes[node].inputs.iter().map(|input| input.node);
+        let (order, cycles) =
+            post_order(self.heads.iter().map(|head| head.node), |node| node, inputs);
+        for position in BTreeSet::from_iter(cycles) {
             let error = Error::argument("it depends on itself, through a cycle of inputs");
             obstacles.note::<()>(Err(error), || place(position));
         }
@@ -150,36 +152,6 @@ impl Document {
         inputs.extend(states.map(|state| Node::implicit(name, &state, origin())));
         let inputs = (0..inputs.len()).map(|i| inputs[operation.position(i)].clone()).collect();
         Node::apply(name.clone(), operation, inputs, annotations, origin()).map(Some)
-    }
-
-    /// The nodes that the heads depend on, each after its inputs, and those at which a cycle closes.
-    fn order(&self) -> (Vec<usize>, BTreeSet<usize>) {
-        #[derive(Clone, Copy)]
-        enum Mark {
-            New,
-            Open,
-            Done,
-        }
-        let mut marks = vec![Mark::New; self.nodes.len()];
-        let (mut order, mut cycles) = (Vec::new(), BTreeSet::new());
-        let mut stack: Vec<_> = self.heads.iter().rev().map(|head| (head.node, false)).collect();
-        while let Some((position, expanded)) = stack.pop() {
-            match marks[position] {
-                Mark::Done => {}
-                Mark::New => {
-                    marks[position] = Mark::Open;
-                    stack.push((position, true));
-                    let inputs = self.nodes[position].inputs.iter().rev();
-                    stack.extend(inputs.map(|input| (input.node, false)));
-                }
-                Mark::Open if expanded => {
-                    marks[position] = Mark::Done;
-                    order.push(position);
-                }
-                Mark::Open => drop(cycles.insert(position)),
-            }
-        }
-        (order, cycles)
     }
 }
 
