@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 
 use super::abi::{Texts, Token};
-use super::image::{Fault, Image};
+use super::image::Image;
 use super::marshal::{read_list, read_text};
 use crate::base::{Device, Error, Result};
 
@@ -70,7 +70,7 @@ pub(super) enum Chooser {
     Selector(Token),
 }
 
-fn unlisted(fault: Fault) -> Error {
+fn unlisted(fault: String) -> Error {
     Error::argument(format!("listing what it offers {fault}"))
 }
 

@@ -132,11 +132,11 @@ impl Image {
     }
 
     /// Runs `body`, which calls entry points and gives a status, while no other thread is in the
-    /// library. `body` must not panic.
-    pub(super) fn call(&self, body: &mut dyn FnMut() -> c_int) -> Result<(), Fault> {
+    /// library. `body` must not panic. An error is the rest of a sentence, such as "threw: ...".
+    pub(super) fn call(&self, body: &mut dyn FnMut() -> c_int) -> Result<(), String> {
         let turn = self.turn.lock();
         if EXITING.load(Ordering::SeqCst) {
-            return Err(Fault("was not run, since the process is exiting".to_owned()));
+            return Err("was not run, since the process is exiting".to_owned());
         }
         let (before, mut status) = (self.message_count(), 0);
         let thrown = catch(&mut || status = body()).err();
@@ -147,7 +147,7 @@ impl Image {
     }
 
     /// Like `call`, for entry points that fail only by throwing.
-    pub(super) fn run(&self, body: &mut dyn FnMut()) -> Result<(), Fault> {
+    pub(super) fn run(&self, body: &mut dyn FnMut()) -> Result<(), String> {
         self.call(&mut || {
             body();
             1
@@ -160,7 +160,7 @@ impl Image {
     }
 
     /// Describes a failure with the messages after the first `old` ones. The queue is never emptied.
-    fn fault(&self, thrown: Option<String>, old: c_int) -> Fault {
+    fn fault(&self, thrown: Option<String>, old: c_int) -> String {
         let mut text = thrown.map_or("failed".to_owned(), |what| format!("threw: {what}"));
         if let Some(messages) = &self.entry.messages {
             for index in old..self.message_count() {
@@ -174,7 +174,7 @@ impl Image {
                 }
             }
         }
-        Fault(text)
+        text
     }
 
     /// Frees a result that the library allocated.
@@ -213,14 +213,5 @@ impl Image {
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.path.display().fmt(f)
-    }
-}
-
-/// How a call into a library went wrong, as the rest of a sentence: "failed: ..." or "threw: ...".
-pub(super) struct Fault(String);
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -5,7 +5,6 @@ use std::ptr::null_mut;
 
 use super::abi::{InferCodes, Token};
 use super::catalog::Definition;
-use super::image::Fault;
 use super::marshal::{NarrowShapes, Pairs, describe, read_list, read_type, type_code};
 use crate::base::wording::wording;
 use crate::base::{Error, Result, Shape, Spec, Storage};
@@ -200,7 +199,7 @@ impl Rules<'_> {
         function: Token,
         inputs: &[c_int],
         outputs: usize,
-    ) -> Result<Vec<c_int>, Fault> {
+    ) -> Result<Vec<c_int>, String> {
         let (keys, values, count) = self.attrs.raw();
         let (mut ins, mut outs) = (inputs.to_vec(), vec![UNKNOWN; outputs]);
         let (n, m) = (ins.len() as c_int, outs.len() as c_int);

@@ -7,7 +7,7 @@ use super::groups::{Labels, Selector};
 use crate::base::{Error, Result};
 use crate::extension::abi::Token;
 use crate::extension::catalog::Chooser;
-use crate::extension::image::{Fault, Image};
+use crate::extension::image::Image;
 use crate::extension::marshal::{Pairs, read_list};
 
 /// The selector for a graph of `nodes` nodes, which `graph` describes.
@@ -57,7 +57,7 @@ struct Foreign {
     token: Token,
 }
 
-fn failed(fault: Fault) -> Error {
+fn failed(fault: String) -> Error {
     Error::runtime(format!("its selector {fault}"))
 }
 
