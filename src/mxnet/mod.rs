@@ -12,17 +12,12 @@ pub(crate) mod symbol;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::sync::LazyLock;
-
 use crate::base::Result;
 use crate::graph::Attrs;
 use crate::operator::Op;
 pub(crate) use attrs::{AttrReader, is_annotation};
 pub(crate) use nodes::{annotated, builtin, operation, variable};
-use registry::Registry;
-
-pub(crate) static REGISTRY: LazyLock<Registry> =
-    LazyLock::new(|| Registry::new(operators::FAMILIES));
+pub(crate) use operators::REGISTRY;
 
 /// The built-in operator `name`, with MXNet's attributes.
 pub fn operator(name: &str, attrs: &Attrs) -> Result<Op> {

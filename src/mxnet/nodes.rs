@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::REGISTRY;
 use super::attrs::FromAttr;
+use super::operators::REGISTRY;
 use crate::base::{DType, Result, Storage};
 use crate::builtins::created_spec;
 use crate::graph::{Attrs, Declared, Graph, Node, Operation, Origin, check_name};

@@ -1,12 +1,15 @@
 //! MXNet's operators. Each file exports the `ENTRIES` of one operator or family.
 
-use super::registry::Entry;
+use std::sync::LazyLock;
 
-/// Declares the modules, and lists their entries.
+use super::registry::Registry;
+
+/// Declares the modules, and registers their entries.
 macro_rules! families {
     ($($family:ident,)*) => {
         $(mod $family;)*
-        pub(super) const FAMILIES: &[&[Entry]] = &[$($family::ENTRIES),*];
+        pub(crate) static REGISTRY: LazyLock<Registry> =
+            LazyLock::new(|| Registry::new(&[$($family::ENTRIES),*]));
     };
 }
 
