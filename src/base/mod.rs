@@ -9,6 +9,8 @@ pub(crate) mod process;
 mod shape;
 pub(crate) mod sync;
 mod tensor;
+#[cfg(all(test, nativeops_loom))]
+mod testing;
 pub(crate) mod wording;
 
 pub use device::Device;
