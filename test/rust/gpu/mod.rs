@@ -59,6 +59,7 @@ macro_rules! on_any_driver {
             launches::a_fault_fails_every_read,
             launches::synchronize_reports_a_fault_once,
             operators::every_sample_matches_the_cpu,
+            operators::second_derivatives_match_the_cpu,
             operators::awkward_shapes_match_the_cpu,
             operators::random_numbers_have_their_distributions,
             training::a_network_trains_as_on_the_cpu,

@@ -89,6 +89,29 @@ pub(super) fn every_sample_matches_the_cpu() -> Result<()> {
     Ok(())
 }
 
+/// These mix kernels with staged calls, and read what a staged forward call saved.
+pub(super) fn second_derivatives_match_the_cpu() -> Result<()> {
+    let names = ["softmax", "Pooling", "BatchNorm", "SoftmaxOutput"];
+    for case in cases().filter(|case| names.contains(&case.name)) {
+        let op = crate::operator(case.name, &case.attrs)?;
+        let second = |device| {
+            let (cx, inputs) = (Context::default(), case.draw(&mut Rng::seed_from_u64(1)));
+            let upload = |(values, shape): &Input| array(values, shape.clone(), DType::F32, device);
+            let inputs = inputs.iter().map(upload).collect::<Result<Vec<_>>>()?;
+            let slope = |cx: &Context, xs: &[NDArray]| {
+                let forward = |cx: &Context, xs: &[NDArray]| Ok(cx.call(&op, xs)?.swap_remove(0));
+                let (y, pullback) = cx.pullback(xs, forward)?;
+                Ok(pullback.back(cx, Some(&y))?.swap_remove(0).unwrap())
+            };
+            cx.pullback(&inputs, slope)?.1.back(&cx, Some(&inputs[0]))
+        };
+        for pair in second(GPU)?.iter().flatten().zip(second(Device::Cpu)?.iter().flatten()) {
+            assert_eq!(difference(pair.0, pair.1), None, "{} {:?}", case.name, case.attrs);
+        }
+    }
+    Ok(())
+}
+
 /// Sizes that take several blocks or passes, empty arrays, ties, and values that are not finite.
 pub(super) fn awkward_shapes_match_the_cpu() -> Result<()> {
     use DType::{Bool, F16, F32, F64, I8, I64};
