@@ -107,10 +107,17 @@ end
 
 @noinline never_resized(@nospecialize(op), @nospecialize(y), index::Int) = throw(
     ArgumentError(
-        "forward never resized its output $(list_outputs(op)[index]), for which infer_shape gave " *
+        "forward never resized out_data[$index] ($(list_outputs(op)[index])), for which infer_shape gave " *
             "$(declared_text(y)); call resize!(y, dims...), even if the result is empty",
     ),
 )
+
+Base.show(io::IO, y::Unsized) = y.array === nothing ?
+    print(io, "an output of size ", declared_text(y)) :
+    show(io, y.array)
+Base.show(io::IO, mime::MIME"text/plain", y::Unsized) = y.array === nothing ?
+    show(io, y) :
+    show(io, mime, y.array)
 
 # As with a vector, `y` itself may be used after `resize!(y, n)`.
 Base.size(y::Unsized) = size(resized(y))

@@ -91,7 +91,12 @@ end
     )) ==
         [1, 3]
     for (forward, shape, T, words) in [
-            ((_, _) -> nothing, (nothing,), ArgumentError, "never resized its output y1"),
+            (
+                (_, _) -> nothing,
+                (nothing,),
+                ArgumentError,
+                "never resized out_data[1] (y1)",
+            ),
             ((_, y) -> (resize!(y, 1); resize!(y, 1)), (nothing,), ArgumentError, "once"),
             ((_, y) -> resize!(y, 1, 1), (nothing,), DimensionMismatch, "each of its dim"),
             ((_, y) -> resize!(y, 1), (2, nothing), DimensionMismatch, "each of its dim"),
@@ -100,6 +105,12 @@ end
             ((_, y) -> resize!(y, 3), (3,), ArgumentError, "size is fixed"),
             ((x, y) -> y .= x, (nothing,), ArgumentError, "before it had a size"),
             ((_, y) -> y[1] = 1, (nothing,), ArgumentError, "before it had a size"),
+            (
+                (_, y) -> error(repr(MIME"text/plain"(), y)),
+                (nothing,),
+                ErrorException,
+                "an output of size (nothing,)",
+            ),
             ((_, y) -> resize!(y, 2^62), (nothing,), ArgumentError, "too large"),
             ((_, y) -> (resize!(y, 1); error("late")), (nothing,), ErrorException, "late"),
         ]
