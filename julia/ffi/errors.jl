@@ -70,6 +70,10 @@ function thrown(reply::Vector{Any})
         DomainError(reply[2]::Float64, reply[3]::String)
     elseif kind == "divide"
         DivideError()
+    elseif kind == "singular"
+        LinearAlgebra.SingularException(reply[2]::Int + 1)
+    elseif kind == "indefinite"
+        LinearAlgebra.PosDefException(reply[2] === nothing ? -1 : reply[2]::Int + 1)
     elseif kind == "memory"
         OutOfMemoryError()
     else

@@ -25,6 +25,12 @@ pub enum Error {
     Domain(String, f64),
     /// An integer was divided by zero. Julia throws `DivideError`.
     Divide,
+    /// A matrix is singular at this pivot, counting from zero. Julia throws `SingularException`.
+    #[doc(hidden)]
+    Singular(usize),
+    /// A matrix has a pivot that is not positive, or is not symmetric. Julia throws `PosDefException`.
+    #[doc(hidden)]
+    NotPositiveDefinite(Option<usize>),
     /// The device cannot supply this many bytes. Julia throws `OutOfMemoryError`.
     OutOfMemory(Device, usize),
     /// The system, a driver or a library failed, or code panicked. Julia throws `ErrorException`.
@@ -79,6 +85,8 @@ impl fmt::Display for Error {
             Error::Inexact(dtype, value) => write!(f, "{value} is not exactly a {dtype}"),
             Error::Domain(function, value) => write!(f, "{function} is not defined at {value}"),
             Error::Divide => f.write_str("integer division error"),
+            Error::Singular(_) => f.write_str("the matrix is singular"),
+            Error::NotPositiveDefinite(_) => f.write_str("the matrix is not positive definite"),
             Error::OutOfMemory(device, bytes) => {
                 write!(f, "out of memory: {device} cannot supply {bytes} bytes")
             }

@@ -13,9 +13,13 @@ pub(crate) mod elementwise;
 pub(crate) mod gather;
 mod launch;
 pub(crate) mod layers;
+#[cfg(feature = "julia")]
+pub(crate) mod linear_algebra;
 pub(crate) mod nonzero;
 pub(crate) mod product;
 pub(crate) mod rearrange;
+#[cfg(feature = "julia")]
+pub(crate) mod recurrence;
 pub(crate) mod reduce;
 #[cfg(feature = "julia")]
 mod scatter;

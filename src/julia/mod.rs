@@ -21,6 +21,7 @@
 //!
 //! No function here may wait for the engine. It returns a [`waits::Ticket`], and Julia awaits that.
 
+mod algebra;
 mod arguments;
 mod arrays;
 mod bridge;

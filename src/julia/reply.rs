@@ -119,6 +119,8 @@ impl ToJulia for Error {
             Error::Inexact(dtype, value) => ("inexact", dtype, value).to_julia(),
             Error::Domain(_, value) => ("domain", value, self.to_string()).to_julia(),
             Error::Divide => vec!["divide"].to_julia(),
+            Error::Singular(pivot) => ("singular", pivot).to_julia(),
+            Error::NotPositiveDefinite(pivot) => ("indefinite", pivot).to_julia(),
             Error::Busy => ("busy", self.to_string()).to_julia(),
             Error::OutOfMemory(..) => vec!["memory"].to_julia(),
             // The handle keeps the exception or the operator rooted until Julia has looked it up.

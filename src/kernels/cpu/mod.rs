@@ -4,6 +4,8 @@ pub(crate) mod channels;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod elementwise;
+#[cfg(feature = "julia")]
+pub(crate) mod factor;
 pub(crate) mod matmul;
 pub(crate) mod pooling;
 pub(crate) mod reduce;
