@@ -61,6 +61,8 @@ function NativeOps.values_for(
     return SparseArrays.sparse(x)
 end
 
+NativeOps.triplets(a::SparseMatrixCSC) = SparseArrays.findnz(a)
+
 NativeOps.settle(@__MODULE__, copy(NativeOps.REDIRECTS), SparseArrays)
 
 let Bare = Union{SparseMatrixCSC, SparseArrays.SparseVector}, Stored = NativeOps.Stored
@@ -71,6 +73,11 @@ let Bare = Union{SparseMatrixCSC, SparseArrays.SparseVector}, Stored = NativeOps
         Any[LinearAlgebra.mul!],
         (AbstractVecOrMat, Sparse, Stored, Number, Number),
         (AbstractVecOrMat, Stored, Sparse, Number, Number),
+    )
+    Flipped = Union{SparseMatrixCSC, NativeOps.around(NativeOps.FLIPS, SparseMatrixCSC)}
+    by(NativeOps.unless_followed)(
+        Any[*],
+        (Union{NativeOps.NDMatrix, NativeOps.Row}, Flipped),
     )
     by(NativeOps.copy_whole!)(Any[copyto!], (NDArray, Bare))
     by(NativeOps.compute_on_host)(Any[\], (SparseMatrixCSC, NDArray))

@@ -30,7 +30,7 @@ let here = @__MODULE__
     update = by(update_on_host, true)
     pairs = ((Stored, Union{Stored, Bare}), (Bare, Stored))
 
-    compute(base("cumprod unique findmax findmin sortslices invperm"), (Stored,))
+    compute(base("cumprod extrema unique findmax findmin sortslices invperm"), (Stored,))
     compute(
         base("accumulate mapslices filter unique findmax findmin replace"),
         (Any, Stored),

@@ -61,6 +61,10 @@ function engine_arrays(@nospecialize(things::Tuple), found::Vector{Any} = Any[])
     for thing in things
         if thing isa Broadcasted
             engine_arrays(thing.args, found)
+        elseif thing isa Pair
+            engine_arrays((thing.second,), found)
+        elseif thing isa LinearAlgebra.Cholesky
+            engine_arrays((thing.factors,), found)
         else
             rewrap(x -> (push!(found, parent(unwrapped(x))); x), thing)
         end
@@ -84,6 +88,7 @@ end
 returned(result, ::Tuple) = result
 
 function returned(result::AbstractArray{<:Element}, arguments::Tuple)
+    isempty(engine_arrays((result,))) || return result
     like = first_dense(arguments...)
     return like === nothing ? result : NDArray(result; device = device(like))
 end
@@ -92,16 +97,18 @@ first_dense() = nothing
 first_dense(x::Union{NDArray, Row, Gathered}, rest...) = parent(unwrapped(x))
 first_dense(_, rest...) = first_dense(rest...)
 
-# `f` of copies of `arguments`. It refuses an array that is being differentiated.
-read_on_host(f, arguments...; kwargs...) = f(
-    host_arguments(f, arguments, false)...;
-    kwargs...,
-)
+# `f` of copies of `arguments`. Under a gradient it takes the `queued` version, or refuses.
+function read_on_host(f, arguments...; kwargs...)
+    result = try_queued(f, arguments...; kwargs...)
+    return result === nothing ?
+        f(host_arguments(f, arguments, false)...; kwargs...) :
+        result
+end
 
 # The same for a result that has no gradient, and so may read any array.
-inspect_on_host(f, arguments...; kwargs...) = f(
-    host_arguments(f, arguments, true)...;
-    kwargs...,
+inspect_on_host(f, arguments...; kwargs...) = guard_shortcut(
+    f(host_arguments(f, arguments, true)...; kwargs...),
+    arguments...,
 )
 
 # These two send the result back to the engine.
@@ -117,6 +124,8 @@ count_on_host(f, arguments...; kwargs...) = returned(
 
 # For an `f` that works in place: the copies that it changes are written back, all in one step.
 function update_on_host(f, @nospecialize(arguments...); kwargs...)
+    written = try_queued(f, arguments...; kwargs...)
+    written === nothing || return written
     return one_step(engine_arrays(arguments)...) do
         copies = IdDict{Any, Any}()
         read(x) = get!(() -> values_for(f, x, false), copies, x)
@@ -191,7 +200,9 @@ function join_on_engine(f, arguments...; kwargs...)
     arrays = engine_arrays(arguments)
     i = findfirst(a -> a isa AbstractArray, arguments)
     return one_step(arrays...) do
-        x = NDArray(read_on_host(Array, arguments[i]); device = device(first(arrays)))
+        x = followed_whole(arguments[i])
+        x isa NDArray ||
+            (x = NDArray(read_on_host(Array, x); device = device(first(arrays))))
         f(arguments[1:(i - 1)]..., x, arguments[(i + 1):end]...; kwargs...)
     end
 end

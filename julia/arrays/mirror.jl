@@ -44,6 +44,7 @@ end
 # it takes memory only until the next garbage collection.
 @noinline function read_from_engine(x::NDArray{T}, i::Int) where {T}
     bits = @native peek(x, i - 1)::Union{Nothing, Int}
+    bits === nothing && has_followed_elements(x) && return copy(element(x, i))
     value = bits === nothing ? read_values(element(x, i))[] : from_bits(T, bits)
     reads = (@atomic :monotonic x.reads) + (bits === nothing ? 8 : 1)
     is_due = reads >= 16 + sizeof(T) * length(x) ÷ 4096
@@ -51,6 +52,11 @@ end
     is_due && @atomic :release x.mirror = WeakRef(Mirror(read_values, x))
     return value
 end
+
+# Under a gradient an element is a 0-dimensional array, which has no further elements to give.
+has_followed_elements(x::NDArray{T, N}) where {T, N} = T <: AbstractFloat &&
+    N > 0 &&
+    is_tracked(x)
 
 element(x::NDArray{T}, i::Int) where {T} = @native element(x, i - 1)::NDArray{T, 0}
 
@@ -62,7 +68,17 @@ from_bits(::Type{T}, bits::Int) where {T <: AbstractFloat} = reinterpret(
 )
 
 # One wait and one copy serve a whole loop, unless its body writes to `x`.
-Base.iterate(x::NDArray) = iterate(x, (Mirror(read_values, x), 1))
+function Base.iterate(x::NDArray{T, N}) where {T, N}
+    has_followed_elements(x) || return iterate(x, (Mirror(read_values, x), 1))
+    never_current = Mirror(
+        Array{T, N}(undef, map(zero, size(x))),
+        0,
+        nothing,
+        Ptr{UInt64}(0),
+        UInt64(0),
+    )
+    return iterate(x, (never_current, 1))
+end
 
 @inline function Base.iterate(x::NDArray, (mirror, i)::Tuple{Mirror, Int})
     i > length(x) && return nothing

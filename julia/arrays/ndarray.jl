@@ -14,6 +14,8 @@ device(x::AnyNDArray) = Device(@native device(x)::Int)
 function NDArray{T, N}(a::AbstractArray{<:Any, N}; device::Device = cpu()) where {T, N}
     code = type_code(T)
     Base.require_one_based_indexing(a)
+    whole = a isa Array{<:Number} ? a : followed_whole(a)
+    whole isa NDArray && return NDArray{T, N}(whole; device)
     values = convert(Array{T, N}, a)
     return @queue copy_in(Bulk(values), (code, size(values)), device)::NDArray{T, N}
 end
@@ -25,7 +27,11 @@ NDArray{T, N}(
 
 NDArray{T}(a::AbstractArray{<:Any, N}; kwargs...) where {T, N} = NDArray{T, N}(a; kwargs...)
 NDArray{T}(x::Number; kwargs...) where {T} = NDArray{T, 0}(fill(x); kwargs...)
-NDArray(a::Union{AbstractArray, Number}; kwargs...) = NDArray{eltype(a)}(a; kwargs...)
+
+function NDArray(a::Union{AbstractArray, Number}; kwargs...)
+    holds_elements(a) && return NDArray(join_elements(a); kwargs...)
+    return NDArray{eltype(a)}(a; kwargs...)
+end
 
 Base.convert(::Type{A}, a::AbstractArray) where {A <: NDArray} = a isa A ? a : A(a)
 

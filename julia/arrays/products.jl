@@ -26,6 +26,7 @@ end
 
 function multiply(a::AbstractMatrix, b::AbstractVecOrMat)
     check_product(a, b)
+    any(holds_elements, (a, b)) && return multiply(join_elements(a), join_elements(b))
     return with_factors(product_type(a, b), a, b) do left, right
         @queue multiply(left, right, nothing)::typeof(right)
     end
@@ -101,6 +102,7 @@ function inner_product(a::AbstractArray, b::AbstractArray)
             "dot needs equal lengths, but got $(length(a)) and $(length(b))",
         ))
     end
+    any(holds_elements, (a, b)) && return inner_product(join_elements(a), join_elements(b))
     T = product_type(a, b)
     return with_factors(wide(T), a, b) do left, right
         as_ndarray(T, reduce_dims("sum", left .* reshape(right, size(left)), :))

@@ -29,16 +29,20 @@ end
     ))
 end
 
+# The innermost of `frames`, as far as the program's own code.
+function within_library(frames::Vector{Base.StackTraces.StackFrame})
+    function is_library(frame)
+        file = string(frame.file)
+        startswith(file, dirname(@__DIR__)) || return is_library_file(file)
+        return !(basename(dirname(file)) in ("autodiff", "operators"))
+    end
+    return collect(Iterators.takewhile(is_library, frames))
+end
+
 # The function that the program called, and that led through library code alone to the read.
 function reader(frames::Vector{Base.StackTraces.StackFrame})
-    package, name = dirname(@__DIR__), :Array
-    for frame in frames
-        file = string(frame.file)
-        if startswith(file, package)
-            basename(dirname(file)) in ("autodiff", "operators") && break
-        elseif !is_library_file(file)
-            break
-        end
+    name = :Array
+    for frame in within_library(frames)
         is_public = any(m -> Base.isexported(m, frame.func), loaded_modules_array())
         is_public && !(frame.func in (:|>, :ComposedFunction)) && (name = frame.func)
     end

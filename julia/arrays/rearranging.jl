@@ -58,6 +58,12 @@ for Block in (Any, AbstractVecOrMat)
     end
 end
 
+typed_hvcat(::Type{T}, rows::Dims, x::NDScalar, rest...) where {T} = join_blocks(
+    T,
+    rows,
+    Any[x, rest...],
+)
+
 # The matrix that has `rows[i]` of `blocks` side by side in its `i`th row of blocks.
 function join_blocks(::Type{T}, rows::Dims, blocks::Vector{Any}) where {T}
     if sum(rows) != length(blocks) || any(<(1), rows)

@@ -3,7 +3,23 @@
 
 const NDScalar = NDArray{<:Any, 0}
 
-for f in (:+, :-, :*, :/, :\, :^, :div, :fld, :rem, :mod, :min, :max)
+for f in (
+        :+,
+        :-,
+        :*,
+        :/,
+        :\,
+        :^,
+        :div,
+        :fld,
+        :rem,
+        :mod,
+        :min,
+        :max,
+        :hypot,
+        :atan,
+        :copysign,
+    )
     @eval begin
         Base.$f(a::NDScalar, b::Number) = broadcast($f, a, b)
         Base.$f(a::Number, b::NDScalar) = broadcast($f, a, b)
@@ -25,10 +41,13 @@ for f in (
         (:-, :inv, :abs, :abs2, :sign, :sqrt, :cbrt, :exp, :exp2, :exp10, :expm1)...,
         (:log, :log2, :log10, :log1p, :sin, :cos, :tan, :asin, :acos, :atan)...,
         (:sinh, :cosh, :tanh, :asinh, :acosh, :atanh, :floor, :ceil, :trunc)...,
+        (:sinpi, :cospi)...,
     )
     @eval Base.$f(x::NDScalar) = broadcast($f, x)
 end
 
+Base.sincos(x::NDScalar) = (sin(x), cos(x))
+Base.one(x::NDScalar) = fill!(similar(x), 1)
 Base.round(x::NDScalar; options...) = round.(x; options...)
 Base.clamp(x::NDScalar, low, high) = clamp.(x, low, high)
 
@@ -47,10 +66,13 @@ end
 # A comparison has no gradient, so it may read an array that is being differentiated.
 compared(x::NDScalar) = read_values(x; constant = true)[]
 
-for f in (:(==), :<, :<=, :isless)
+Base.:(==)(a::NDScalar, b::Number) = guard_shortcut(compared(a) == b, a)
+Base.:(==)(a::Number, b::NDScalar) = b == a
+
+for f in (:<, :<=, :isless)
     @eval Base.$f(a::NDScalar, b::Number) = $f(compared(a), b)
     @eval Base.$f(a::Number, b::NDScalar) = $f(a, compared(b))
-    f === :(==) || @eval Base.$f(a::NDScalar, b::NDScalar) = $f(compared(a), compared(b))
+    @eval Base.$f(a::NDScalar, b::NDScalar) = $f(compared(a), compared(b))
 end
 
 Base.isapprox(a::NDScalar, b::Number; options...) = isapprox(compared(a), b; options...)

@@ -52,13 +52,19 @@ Base.@nospecializeinfer function ndarrays_of(@nospecialize(x), found::Vector{Any
 end
 
 Base.@nospecializeinfer function element_type_of(@nospecialize(x))
-    return invokelatest(promote_op, element_of, typeof(x))
+    return without_followed(invokelatest(promote_op, element_of, typeof(x)))
 end
 
 # The element type that inference gives `bc`. A union of those that arrays can hold is promoted.
 @inline function inferred_element(bc::Broadcasted)
-    T = promote_op(element_of, typeof(bc))
+    T = without_followed(promote_op(element_of, typeof(bc)))
     return T isa Union && T <: Element ? promote_type(uniontypes(T)...) : T
+end
+
+# Inference cannot know that `w[i]` is a number, and not the array that it is under a gradient.
+Base.@assume_effects :foldable function without_followed(@nospecialize(T))
+    T isa Union || return T
+    return Union{filter(S -> !(S <: NDArray{<:Any, 0} && eltype(S) <: T), uniontypes(T))...}
 end
 
 # For inference only: one element of a dot expression.

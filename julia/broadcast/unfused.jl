@@ -19,6 +19,15 @@ Base.@nospecializeinfer function unfused_step(
     @nospecialize(dims),
     @nospecialize(dest),
 )
+    if holds_elements(bc)
+        joined = map_operands(join_elements, bc)
+        return unfused_step(
+            joined,
+            dest === nothing ? element_type_of(joined) : T,
+            dims,
+            dest,
+        )
+    end
     arrays = ndarrays_of(bc, ndarrays_of(dest))
     return one_step(arrays...) do
         # The result has an array of its own, so that a throw leaves `dest` with its old values.

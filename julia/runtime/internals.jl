@@ -7,6 +7,7 @@ using Base: GenericCondition, show_backtrace, sigatomic_begin, sigatomic_end
 using Base: get_world_counter, invoke_in_world, inferencebarrier, promote_op
 using Base: isvarargtype, isvatuple, morespecific, promote_typejoin, uinttype, uniontypes
 using Base: kwarg_decl, loaded_modules_array, method_argnames, setindex_shape_check
+using Base: add_sum, mul_prod
 using Base.Broadcast: broadcast_shape, check_broadcast_axes
 using Core: Builtin, MethodInstance, SSAValue, SimpleVector, SlotNumber, TypeName, Typeof
 using LinearAlgebra: AdjOrTrans, BlasInt, PivotingStrategy

@@ -84,7 +84,8 @@ impl Operator for Solve {
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
         let (a, b) = (known(inputs, 0)?, known(inputs, 1)?);
-        let (dtype, [unknowns, equations], [count, _]) = (a.dtype, matrix_size(a)?, matrix_size(b)?);
+        let (dtype, [unknowns, equations], [count, _]) =
+            (a.dtype, matrix_size(a)?, matrix_size(b)?);
         expect(&mut inputs[1], "b", Spec::new(dtype, [count, equations]))?;
         Ok(smallvec![Spec::new(dtype, [count, unknowns])])
     }

@@ -27,7 +27,9 @@ impl Recurrence {
             let link = if self.backwards { count - 1 - step } else { step };
             let (low, high) = y[(lane * len + link) * inner..][..2 * inner].split_at_mut(inner);
             let (from, to) = if self.backwards { (high, low) } else { (low, high) };
-            for ((to, from), link) in to.iter_mut().zip(from).zip(&links[(lane * count + link) * inner..]) {
+            for ((to, from), link) in
+                to.iter_mut().zip(from).zip(&links[(lane * count + link) * inner..])
+            {
                 *to = T::from_f64(to.to_f64() + from.to_f64() * link.to_f64());
             }
         }

@@ -289,11 +289,13 @@ end
     end
     @test first.(wrong) == []
     @test Array(only(gradient(maximum, NDArray([1.0, 3.0, 3.0])))) == [0, 0.5, 0.5]
-    for f in (x -> x[1], x -> first(extrema(x)), x -> cumprod(x), x -> [v for v in x])
-        @test_throws "being differentiated" gradient(
-            x -> sum(x .* f(x)),
-            NDArray([1.0, 2.0]),
+    for (f, expected) in (
+            (x -> x[1], [4, 1]),
+            (x -> first(extrema(x)), [4, 1]),
+            (x -> cumprod(x), [6, 4]),
+            (x -> [v for v in x], [2, 4]),
         )
+        @test only(gradient(x -> sum(x .* f(x)), NDArray([1.0, 2.0]))) == expected
     end
 end
 
@@ -376,7 +378,7 @@ end
         Any[*, v', v],
         Any[Core.kwcall, (; dims = 1), sum, x],
         Any[mean, x],
-        Any[getindex, x, 1, 2],
+        Any[getindex, NDArray([1 2]), 1, 2],
         Any[getindex, x, [1, 2], :],
         Any[view, x, 1, :],
         Any[reshape, x, :],
@@ -386,4 +388,7 @@ end
     ]
     is_inferred(f, args) = Base.return_types(f, map(typeof, args)) == [typeof(f(args...))]
     @test [first(call) for call in calls if !is_inferred(call[1], call[2:end])] == []
+    # An element of floats is a 0-dimensional array under a gradient.
+    element = only(Base.return_types(getindex, (typeof(x), Int, Int)))
+    @test element == Union{Float32, NDArray{Float32, 0}}
 end

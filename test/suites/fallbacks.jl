@@ -219,10 +219,10 @@ end
 @testset "the error names the function that would lose a gradient" begin
     a = NDArray([2.0 1; 1 2])
     for (name, f) in (
-            "det" => x -> det(x) * sum(x),
-            "inv" => inv,
-            "extrema" => x -> first(extrema(x)) * sum(x),
-            "getindex" => x -> x[1] * sum(x),
+            "opnorm" => x -> opnorm(x) * sum(x),
+            "sqrt" => sqrt,
+            "unique" => x -> first(unique(x)) * sum(x),
+            "getindex" => x -> x[1][] * sum(x),
             "eigvals" => x -> eigvals(Symmetric(x))[1] * sum(x),
             "Array" => x -> sum(NDArray(Array(x))),
         )

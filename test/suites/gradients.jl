@@ -72,7 +72,7 @@ end
     behind_its_back(a) = (b = copy(x); x .= b; sum(a))
     for (f, words) in [
             (a -> a .* a, ("one element", "pullback")),
-            (a -> a[1] * sum(a), ("being differentiated", "stop_gradient")),
+            (a -> a[1][] * sum(a), ("being differentiated", "stop_gradient")),
             (a -> sum(NDArray(Array(a))), ("being differentiated",)),
             (_ -> 1.0, ("returned a Float64",)),
             (changes, ("changed in place",)),
