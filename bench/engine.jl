@@ -66,6 +66,10 @@ function library(seconds::Float64)
     return medians([chain(op) for op in (operator("relu"), swish)], seconds)
 end
 
-const MEASUREMENTS = (; threads, overlap, queue, sizes, library)
+function derivation(seconds::Float64)
+    return medians([roundtrip(Populations(), NDArray(RATES)), derived()], seconds)
+end
+
+const MEASUREMENTS = (; threads, overlap, queue, sizes, library, derivation)
 
 reply(MEASUREMENTS[Symbol(ARGS[1])](parse(Float64, ARGS[2]))...)

@@ -49,6 +49,24 @@ function library(peers::Vector{String}, quick::Bool)
     return [[label, "$(duration(builtin)), $(duration(loaded))", target]]
 end
 
+function derived(peers::Vector{String}, quick::Bool)
+    function row(label::String, target::String, holds, ours::Float64, other::Float64)
+        ratio = times(max(ours, other) / min(ours, other))
+        result = "$(duration(ours)), $(duration(other)): $ratio"
+        return [
+            "derived: the gradient of 1,000 RK4 steps, and $label",
+            result,
+            verdict(target, holds(ours / other)),
+        ]
+    end
+    forward, gradient = measure(engine("derivation", quick))
+    rows = [row("their forward", "at most 30×", <=(30), gradient, forward)]
+    "torch" in peers || return rows
+    names, case = ["nativeops", "torch"], Case("derived", "gradient", 30, ["derived"])
+    outcome = with_contestants((processes, _) -> race(case, names, processes, quick), names)
+    return push!(rows, row("PyTorch's", "at least 30×", <=(1 / 30), outcome.times...))
+end
+
 function memory(peers::Vector{String}, quick::Bool)
     return map(filter(case -> case.name in ("mlp", "lenet", "resnet18"), MAIN)) do case
         (ours, arrays), target = peak_megabytes("nativeops", case, quick), ""
@@ -74,5 +92,5 @@ end
 
 const EXTRAS = [
     string(f) => f
-    for f in (threads, overlap, queue, sizes, library, memory, latency)
+    for f in (threads, overlap, queue, sizes, library, derived, memory, latency)
 ]

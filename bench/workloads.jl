@@ -26,6 +26,27 @@ function NativeOps.backward(::CrossEntropy, ctx, out_grad, in_data, out_data, in
     end
 end
 
+"The populations of a predator-prey model after 1,000 Runge-Kutta steps. It has no backward."
+struct Populations <: NativeOp end
+
+NativeOps.infer_shape(::Populations, shapes) = (shapes, [(2,)])
+
+function NativeOps.forward(::Populations, (rates,), (result,))
+    a, b, c, d = rates
+    change((x, y)) = (a * x - b * x * y, d * x * y - c * y)
+    u, h = (one(a), one(a)), 0.01
+    for _ in 1:1000
+        k1 = change(u)
+        k2 = change(u .+ h / 2 .* k1)
+        k3 = change(u .+ h / 2 .* k2)
+        k4 = change(u .+ h .* k3)
+        u = u .+ h / 6 .* (k1 .+ 2 .* k2 .+ 2 .* k3 .+ k4)
+    end
+    return result .= u
+end
+
+const RATES = [1.5, 1.0, 3.0, 1.0]
+
 "Uniform values within `±scale`, the same as those of `noise` in peers/harness.py."
 function noise(T::Type, seed::Int, dims::Dims, scale::Float64 = 1.0)
     mix(z) = (z ⊻ (z >> 16)) * 0x045d9f3b
@@ -65,6 +86,11 @@ end
 function matmul(type::AbstractString)
     a, b = (noise(eltype_named(type), seed, (1024, 1024)) for seed in 1:2)
     return 1, () -> waited(a * b)
+end
+
+function derived()
+    rates = NDArray(RATES)
+    return 1, () -> waited(only(gradient(rates -> sum(Populations()(rates)), rates)))
 end
 
 function mlp((w1, b1, w2, b2, w3, b3), x)
@@ -119,6 +145,7 @@ const WORKLOADS = Dict{String, Function}(
     "mlp" => (batch, type) -> train(mlp, 10, (784,), MLP, batch, type),
     "lenet" => (batch, type) -> train(lenet, 2, (28, 28, 1), LENET, batch, type),
     "infer" => infer,
+    "derived" => derived,
 )
 
 "The time of one unit, over as many runs as fill `seconds`. Garbage collection is included."

@@ -60,6 +60,28 @@ def matmul(dtype):
     yield "eager", 1, lambda: b @ a
 
 
+def derived():
+    rates = torch.tensor([1.5, 1.0, 3.0, 1.0], dtype=torch.float64, requires_grad=True)
+
+    def solve(change, u, h=0.01):
+        for _ in range(1000):
+            k1 = change(u)
+            k2 = change(u.add(k1, alpha=h / 2))
+            k3 = change(u.add(k2, alpha=h / 2))
+            k4 = change(u.add(k3, alpha=h))
+            u = u.add((k1 + k4).add(k2 + k3, alpha=2), alpha=h / 6)
+        return u
+
+    def run():
+        # Both populations in one tensor, which takes fewer calls than a number for each.
+        a, b, c, d = rates
+        growth, meeting = torch.stack([a, -c]), torch.stack([-b, d])
+        u = solve(lambda u: u * growth.addcmul(meeting, u.flip(0)), torch.ones(2, dtype=rates.dtype))
+        return torch.autograd.grad(u.sum(), rates)[0]
+
+    yield "eager", 1, run
+
+
 def mlp(x, w1, b1, w2, b2, w3, b3):
     return F.linear(F.linear(F.linear(x, w1, b1).relu_(), w2, b2).relu_(), w3, b3)
 
@@ -165,6 +187,7 @@ harness.serve(
         "mlp": partial(train, mlp),
         "lenet": partial(train, lenet),
         "infer": infer,
+        "derived": derived,
     },
     torch.Tensor.numpy,
 )

@@ -41,4 +41,4 @@ Array(dx)    # [1.0, 2.0]
 ```
 """
 stop_gradient(x::ArrayOrGraph) = BLOCK_GRAD(x)::typeof(x)
-stop_gradient(x::Union{Number, Array{<:Number}}) = x
+stop_gradient(x::Union{Number, StridedArray{<:Number}}) = x

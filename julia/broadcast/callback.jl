@@ -7,6 +7,7 @@ opname(::DotOp) = :broadcast
 argument_names(::DotOp, count::Int) = ["data$index" for index in 1:count]
 infer_shape(op::DotOp, in_shapes) = in_shapes, (op.dims,)
 infer_type(::DotOp{T}, in_types) where {T} = in_types, (T,)
+follows_backward(::DotOp) = false
 
 function backward(op::DotOp, ctx, (dy,), in_data, (y,), in_grad)
     for index in findall(ctx.needs_grad)

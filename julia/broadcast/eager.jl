@@ -1,14 +1,35 @@
 # Dot expressions that are computed at their call, on the caller's task: those that use mutable state,
 # which may have changed by the time that a callback runs, and those whose type only values can tell.
 
+# What it takes to run an expression again as it ran at its call. If it `writes` its state, each run
+# gets a copy of `tree`.
+struct Replay <: Sealed
+    tree::Union{Broadcasted, Thrown}
+    writes::Bool
+    rng::Random.Xoshiro
+    world::UInt
+end
+
+# Gives `f(tree)`, with the random numbers of the first run.
+function replay(@nospecialize(f), (; tree, writes, rng)::Replay)
+    after = copy(Random.default_rng())
+    copy!(Random.default_rng(), rng)
+    try
+        return f(writes ? copy_state(outcome(tree)) : outcome(tree))
+    finally
+        copy!(Random.default_rng(), after)
+    end
+end
+
 # An expression that has been computed. Where that threw, a `Thrown` stands for the values or slopes.
 struct Computed{T, N} <: DotOp{T}
     values::Union{Array{T, N}, Thrown}
     dims::Dims{N}
     slopes::Vector{Union{Nothing, Array, Thrown}}
+    again::Replay
 end
 
-outcome(x::Array) = x
+outcome(x::Union{Array, Broadcasted}) = x
 outcome(x::Thrown) = throw(x)
 
 # The error keeps the backtrace of its first throw.
@@ -18,7 +39,18 @@ fail(request::Handle, x::Thrown, ::Vector, ::Callback) = fail(
     x.backtrace,
 )
 
-forward(op::Computed, _, (y,)) = copyto!(y, outcome(op.values))
+function forward(op::Computed, in_data, (y,))
+    eltype(y) <: Tracked || return copyto!(y, outcome(op.values))
+    return replay(
+        tree -> forward(
+            Mapped{eltype(y), ndims(y)}(tree, op.dims, op.again.world),
+            in_data,
+            (y,),
+        ),
+        op.again,
+    )
+end
+
 slopes_by(op::Computed, index::Int, _, ::AbstractArray) = outcome(op.slopes[index])
 
 function attempt(@nospecialize(f))
@@ -26,7 +58,7 @@ function attempt(@nospecialize(f))
         return f()
     catch e
         e isa InterruptException && rethrow()
-        return Thrown(e, catch_backtrace(), nothing)
+        return e isa Thrown ? e : Thrown(e, catch_backtrace(), nothing)
     end
 end
 
@@ -53,7 +85,7 @@ Base.@nospecializeinfer function compute_now(
     # The slopes need a run of their own, which must find the state as it is now and leave it alone.
     writes = !isempty(followed) && state_use(bc) == WRITES_STATE
     saved = writes ? attempt(() -> copy_state(tree)) : tree
-    rng = copy(Random.default_rng())
+    again = Replay(saved, writes, copy(Random.default_rng()), get_world_counter())
     compute = () -> invokelatest(
         host_values,
         T,
@@ -69,21 +101,13 @@ Base.@nospecializeinfer function compute_now(
     for index in followed
         slopes[index] = values isa Thrown ?
             values :
-            saved isa Thrown ?
-                saved :
-                attempt() do
-                    replay_slopes(
-                        writes ? copy_state(saved) : saved,
-                        rng,
-                        index,
-                        plain,
-                        values,
-                    )
-                end
+            attempt(
+                () -> replay(tree -> replayed_slopes(tree, index, plain, values), again),
+            )
     end
     S = values isa Array ? eltype(values) : T
     return invokelatest(
-        invokelatest(Computed{S, length(dims)}, values, dims, slopes),
+        invokelatest(Computed{S, length(dims)}, values, dims, slopes, again),
         inputs...,
     )
 end
@@ -109,25 +133,17 @@ function copy_state(@nospecialize(tree))
     return deepcopy_internal(tree, IdDict{Any, Any}(x => x for x in shared))
 end
 
-# The slopes of `y`, from a run with the random numbers of the run that gave it.
-function replay_slopes(
+function replayed_slopes(
     @nospecialize(tree),
-    rng::Random.AbstractRNG,
     index::Int,
     inputs::Vector{Any},
     @nospecialize(y),
 )
-    after = copy(Random.default_rng())
-    copy!(Random.default_rng(), rng)
-    try
-        slopes = dual_slopes(tree, index, inputs, y, get_world_counter())
-        if !isempty(reachable(Dual, tree))
-            message = "$(described(tree.f)) keeps values of an array that is being differentiated. The " *
-                "gradient follows only what it returns, and takes those for constants."
-            @warn message maxlog = 1 _id = Symbol(:keeps_, objectid(typeof(tree.f)))
-        end
-        return slopes
-    finally
-        copy!(Random.default_rng(), after)
+    slopes = dual_slopes(tree, index, inputs, y, get_world_counter())
+    if !isempty(reachable(Dual, tree))
+        message = "$(described(tree.f)) keeps values of an array that is being differentiated. The " *
+            "gradient follows only what it returns, and takes those for constants."
+        @warn message maxlog = 1 _id = Symbol(:keeps_, objectid(typeof(tree.f)))
     end
+    return slopes
 end

@@ -1,5 +1,8 @@
 # Searching the fields of any value, such as an operator for the `NDArray`s that its calls may use.
 
+# A struct of the package whose fields are not to be searched.
+abstract type Sealed end
+
 # Values that are not searched. A callback that takes an array out of one gets the usual error.
 const Opaque = Union{
     Module,
@@ -15,6 +18,7 @@ const Opaque = Union{
     MethodInstance,
     TypeName,
     Handle,
+    Sealed,
     View,
 }
 

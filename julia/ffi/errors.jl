@@ -117,15 +117,18 @@ function within_callback(frames::Vector{Base.StackTraces.StackFrame})
     return frames[1:(something(ours, length(frames) + 1) - 1)]
 end
 
+const PACKAGE_FOLDER = dirname(dirname(@__DIR__))
+
+is_own_file(file::String) = any(
+    folder -> startswith(file, joinpath(PACKAGE_FOLDER, folder, "")),
+    ("julia", "ext"),
+)
+
+is_users(frame::Base.StackTraces.StackFrame) = !is_own_file(string(frame.file)) &&
+    !is_library_file(string(frame.file))
+
 # The innermost lines of the user's program that lead to the present call.
 function calling_lines()
-    package = dirname(dirname(@__DIR__))
-    function is_users(frame)
-        file = string(frame.file)
-        any(folder -> startswith(file, joinpath(package, folder, "")), ("julia", "ext")) &&
-            return false
-        return !is_library_file(file)
-    end
     frames = within_statement(within_callback(stacktrace()))
     frames = first(filter(is_users, frames), 3)
     return String["$(frame.func) at $(frame.file):$(frame.line)" for frame in frames]

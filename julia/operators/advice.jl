@@ -31,7 +31,11 @@ end
     if isempty(candidates)
         other = ", or NativeOps.differentiable(op) = false if its outputs are constants"
         advice = "define $form with the NativeOps. prefix$(f === forward ? "" : other)"
-        return ArgumentError("$name has no $f; $advice")
+        is_never_derived = f === backward && !is_repeatable(op, signature)
+        why = is_never_derived ?
+            ", and none is derived for an operator that is mutable or has auxiliary states" :
+            ""
+        return ArgumentError("$name has no $f$why; $advice")
     end
     inputs = invokelatest(input_types, op, signature)
     reasons = [

@@ -10,6 +10,7 @@ struct Signature{I, A, O, U} end
 mutable struct Callback
     const op::Any
     const signature::Any
+    const held::Union{Nothing, Vector{Any}}
     const dynamic_scope::DynamicScope
     const parallel::Bool
 end
@@ -18,12 +19,14 @@ end
 # then the arrays.
 struct RequestHead
     callback::Int
-    is_backward::Int
+    kind::Int
     is_train::Int
     seed::UInt64
     saved::Int
     device::Int
 end
+
+const FORWARD, BACKWARD, DERIVED = 0:2
 
 const HEAD_WORDS = fieldcount(RequestHead)
 
@@ -235,11 +238,12 @@ end
 # Runs the callback and finishes its request. Ctrl-C is disabled on entry, and let into the callback.
 function respond(callback::Callback, request::Handle)
     open = [nothing]
-    is_backward = request_head(request).is_backward != 0
+    kind = request_head(request).kind
     saved = try
         sigatomic_end()
         result = enter_context(request, callback.dynamic_scope) do
-            run = is_backward ? run_backward : run_forward
+            kind == DERIVED && return invokelatest(run_derived, callback, request)
+            run = kind == BACKWARD ? run_backward : run_forward
             invokelatest(run, callback.op, callback.signature, request, open)
         end
         sigatomic_begin()
@@ -276,8 +280,9 @@ end
     else
         e isa InterruptException && on_main_thread() && forward_interrupt()
         text = text_for_other_ranks(e)
-        f = request_head(request).is_backward == 0 ? forward : backward
-        advice = callback === nothing ?
+        kind = request_head(request).kind
+        f = kind == FORWARD ? forward : backward
+        advice = callback === nothing || kind == DERIVED ?
             nothing :
             invokelatest(failure_advice, f, callback.op, callback.signature, e)
         @native finish(

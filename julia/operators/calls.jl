@@ -2,6 +2,7 @@
 
 function (op::NativeOp)(inputs::Vararg{Any, N}; name = nothing) where {N}
     is_symbolic(op, inputs, name) && return compose(op, inputs, name)
+    has_tracked(inputs) && return call_tracked(op, inputs)
     return call_operator(op, as_ndarrays(op, inputs))
 end
 
@@ -92,12 +93,13 @@ end
     has_backward = current_context() === nothing ?
         implements(backward, op, signature) :
         has(backward)
-    flags = (differentiable(op)::Bool, has_backward, U, is_updater(op))
+    derives = is_repeatable(op, signature) && (has_backward || !attempts_backward(op))
+    flags = (differentiable(op)::Bool, (has_backward, derives), U, is_updater(op))
     address = ismutable(op) ? UInt(pointer_from_objref(op)) : nothing
-    captures = (address, arrays_to_claim(op, address))
-    callback = Callback(op, signature, dynamic_scope(), threadsafe(op)::Bool)
+    held = arrays_to_claim(op, address)
+    callback = Callback(op, signature, held, dynamic_scope(), threadsafe(op)::Bool)
     identity = (root(callback), Symbol(opname(op)), owner_id(op))
-    return identity, (fieldcount(I), fieldcount(A), specs), flags, captures
+    return identity, (fieldcount(I), fieldcount(A), specs), flags, (address, held)
 end
 
 # Earlier calls of a mutable operator may have been queued before its callbacks made an array that is

@@ -6,13 +6,13 @@ that of the first input.
 
 - `f(xs...)` gets `Array` copies of the inputs and returns the output.
 - `backward(dy, y, xs...)` returns the input's gradient, or a tuple with one for each input, where
-  `nothing` stands for zero.
+  `nothing` stands for zero. Without it, the gradient is derived from `f`.
 - `shape(in_shapes...)` gives the output's size, by default that of the first input. A length that is
   `nothing` is taken from the result of `f`.
 
 ```julia
-square = FunctionOp(x -> x .^ 2; backward = (dy, y, x) -> 2 .* x .* dy)
-gradient(x -> sum(square(x)), NDArray([1.0, 2.0]))
+running = FunctionOp(x -> accumulate(hypot, x))
+gradient(x -> sum(running(x)), NDArray([3.0, 4.0]))
 ```
 """
 struct FunctionOp{F, B, S} <: NativeOp
@@ -53,10 +53,9 @@ forward(op::FunctionOp, in_data, (y,)) = store_result!(
     "; give FunctionOp a `shape`",
 )
 
+implements(::typeof(backward), ::FunctionOp{<:Any, Nothing}, ::Signature) = false
+
 function backward(op::FunctionOp, (dy,), in_data, (y,), in_grad)
-    if op.backward === nothing
-        throw(ArgumentError("this FunctionOp has no gradient; give it a `backward`"))
-    end
     result = op.backward(copy(dy), copy(y), map(copy, in_data)...)
     grads = result isa Tuple ? result : (result,)
     if length(grads) != length(in_grad)

@@ -3,15 +3,16 @@
 """
     NativeOp
 
-The supertype of operators written in Julia. A subtype needs [`forward`](@ref), and
-[`backward`](@ref) if it is to have a gradient. Calling it on arrays queues it and returns at once.
+The supertype of operators written in Julia. A subtype needs [`forward`](@ref), from which its gradient
+is derived unless it has a [`backward`](@ref). Calling it on arrays queues it and returns at once.
 
 ```julia
 struct Square <: NativeOp end
 NativeOps.forward(::Square, (x,), (y,)) = y .= x .^ 2
-NativeOps.backward(::Square, (dy,), (x,), _, (dx,)) = dx .= 2 .* x .* dy
 
-Array(Square()(NDArray([1.0, 2.0])))
+x = NDArray([1.0, 2.0])
+Array(Square()(x))                              # [1.0, 4.0]
+Array(gradient(x -> sum(Square()(x)), x)[1])    # [2.0, 4.0]
 ```
 """
 abstract type NativeOp end
@@ -34,7 +35,8 @@ function forward end
     NativeOps.backward(op, [ctx,] out_grad, in_data, out_data, in_grad)
 
 Fill the gradient of each input, which starts as zeros, given that of each output. The gradient of an
-integer array is `nothing`.
+integer array is `nothing`. Without this method the gradient is derived, by running [`forward`](@ref)
+again on numbers that note what is done with them.
 
 ```julia
 struct Double <: NativeOp end

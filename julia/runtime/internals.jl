@@ -11,10 +11,11 @@ using Base: add_sum, mul_prod
 using Base.Broadcast: broadcast_shape, check_broadcast_axes
 using Core: Builtin, MethodInstance, SSAValue, SimpleVector, SlotNumber, TypeName, Typeof
 using LinearAlgebra: AdjOrTrans, BlasInt, PivotingStrategy
+using Random: CloseOpen01
 using Serialization: serialize_cycle_header, serialize_type
 
 # Undocumented functions to which the package adds methods.
-import Base: dataids, deepcopy_internal, indexed_iterate, showarg, unaliascopy
+import Base: dataids, decompose, deepcopy_internal, indexed_iterate, showarg, unaliascopy
 import Base: typed_hcat, typed_hvcat, typed_vcat
 
 ## Loading

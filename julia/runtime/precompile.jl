@@ -2,10 +2,14 @@
 # than their own operator.
 
 struct Rehearsal{N} <: NativeOp end
+struct DerivedRehearsal <: NativeOp end
 
 list_arguments(::Rehearsal{2}) = ["data", "label"]
 infer_shape(::Rehearsal{2}, (data, label)) = ([data, (data[end],)], [data])
-forward(::Rehearsal, in_data, out_data) = out_data[1] .= in_data[1] .+ 1
+forward(::Union{Rehearsal, DerivedRehearsal}, in_data, out_data) = out_data[1] .= in_data[
+    1,
+] .+
+    1
 backward(::Rehearsal, out_grad, in_data, out_data, in_grad) = in_grad[1] .= out_grad[1]
 
 function rehearse(::Type{T}) where {T}
@@ -20,6 +24,7 @@ function rehearse(::Type{T}) where {T}
     update!(SGD(; lr = 0.1), params, grad[1])
     params.W .-= T(0.1) .* grad[1].W
     Array(gradient(sum, x)[1])
+    foreach(at -> wait(gradient(sum ∘ DerivedRehearsal(), at)[1]), (x, params.b))
     wait((v -> v + 1).(tanh.(x.^2)) .* 2)
     keep_pace()
     return synchronize()
@@ -31,7 +36,7 @@ function stop_bridge()
     close(BRIDGE.bell::Base.AsyncCondition)
     BRIDGE.bell, BRIDGE.lender = nothing, nothing
     BRIDGE.awake = BRIDGE.sleepers = BRIDGE.runners = BRIDGE.yielded = 0
-    foreach(empty!, (BRIDGE.idle, root_slots(), ROOTS.vacant))
+    foreach(empty!, (BRIDGE.idle, root_slots(), ROOTS.vacant, SPARE_ENTRIES))
     return nothing
 end
 

@@ -28,6 +28,7 @@ pub(crate) struct Adjoint {
     pub(crate) forward: Arc<Record>,
     /// Which arrays are present.
     form: Operands<(), Spec>,
+    wanted: Vec<bool>,
 }
 
 /// The next of `items` for each slot that is present.
@@ -39,6 +40,17 @@ fn spread<S, T, All: FromIterator<Option<T>>>(
 }
 
 impl Adjoint {
+    #[inline]
+    fn of(op: &Op) -> Option<&Adjoint> {
+        (&**op as &dyn Any).downcast_ref()
+    }
+
+    /// For each argument of the forward call: whether this gives its gradient, and whether that is needed.
+    #[cfg(feature = "julia")]
+    pub(crate) fn flags(&self) -> (Vec<bool>, Vec<bool>) {
+        (self.form.in_grads.iter().map(Option::is_some).collect(), self.wanted.clone())
+    }
+
     /// Sorts the arguments and the outputs of one of its calls.
     fn operands<R, W>(
         &self,
@@ -56,11 +68,17 @@ impl Adjoint {
 }
 
 impl Invocation {
+    /// If this is a backward call, its adjoint, and then that of each call which it differentiates.
+    #[inline]
+    pub(crate) fn adjoints(&self) -> impl Iterator<Item = &Adjoint> {
+        let own = (self.traits.phase == Phase::Backward).then_some(&self.op).and_then(Adjoint::of);
+        std::iter::successors(own, |adjoint| Adjoint::of(&adjoint.forward.op))
+    }
+
     /// If this is a backward call, the operator that it belongs to and its arrays.
     #[inline]
     pub(crate) fn as_backward(&self) -> Option<(&Op, Operands<&NDArray>)> {
-        let op = (self.traits.phase == Phase::Backward).then_some(&*self.op as &dyn Any)?;
-        let adjoint: &Adjoint = op.downcast_ref()?;
+        let adjoint = self.adjoints().next()?;
         Some((&adjoint.forward.op, adjoint.operands(&self.inputs, &self.outputs)))
     }
 }
@@ -109,12 +127,15 @@ impl Operator for Adjoint {
     }
 
     fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
-        matches!(slot, Slot::Input(_))
+        matches!(slot, Slot::Input(_)) || self.traits().any_order
     }
 
     /// With `g` for the gradients of its results, it has added `g · (Jᵀ dy)` to what is being
     /// differentiated. That is `(J g) · dy`, the forward operator's tangent along `g` weighted by `dy`.
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
+        if self.traits().any_order {
+            return step.queue_backward();
+        }
         let arguments = (0..step.wanted.len()).map(|index| step.input(index).cloned());
         let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
         let seeds = self.form.out_grads.iter().flatten().count();
@@ -196,7 +217,8 @@ impl Gradient<'_> {
             outputs: record.outputs.iter().map(|(_, array)| present(array)).collect(),
             in_grads: in_grads.iter().map(|grad| grad.as_ref().map(NDArray::spec)).collect(),
         };
-        let op: Op = Arc::new(Adjoint { forward: record.clone(), form });
+        let op: Op =
+            Arc::new(Adjoint { forward: record.clone(), form, wanted: self.wanted.to_vec() });
         let kept = record.inputs.iter().chain(&record.outputs).map(|(_, array)| array);
         let inputs: Vec<_> =
             out_grads.iter().chain(kept).flatten().chain(&record.aux).cloned().collect();
@@ -209,7 +231,10 @@ impl Gradient<'_> {
                 wanted: self.wanted.to_vec(),
                 ..Invocation::new(cx, &op, &inputs, &outputs, record.device)
             };
-            own.into_iter().for_each(|own| own.device = record.device);
+            if let Some(own) = own {
+                (own.is_train, own.device, own.seed) = (call.is_train, call.device, call.seed);
+                own.saved = call.saved.clone();
+            }
             Arc::new(call).push(cx)
         })?;
         Ok(in_grads)

@@ -16,6 +16,6 @@ mod root;
 #[cfg(feature = "julia")]
 pub(crate) use {
     operator::{CallOrder, CallbackOp, INBOX, Message, NoBackward},
-    request::Request,
+    request::{Derivative, Request},
     root::{Root, Thrown},
 };

@@ -62,6 +62,8 @@ pub(crate) struct CallbackOp {
     pub(crate) outputs: Specs,
     pub(crate) differentiable: bool,
     pub(crate) has_backward: bool,
+    /// Whether Julia may run its callbacks again, to derive the gradients that were not written.
+    pub(crate) derives: bool,
     /// Whether its callbacks take arrays, on any device, instead of views of host memory.
     pub(crate) takes_arrays: bool,
     pub(crate) phase: Phase,
@@ -70,8 +72,8 @@ pub(crate) struct CallbackOp {
     pub(crate) captures: Option<Box<Captures>>,
 }
 
-/// The error for the gradient of an operator that has no fitting `backward`. Julia words it, since
-/// only Julia can see which methods were written.
+/// The error for the gradient of an operator that has no fitting `backward`, and no derived one. Julia
+/// words it, since only Julia can see which methods were written.
 pub(crate) struct NoBackward {
     /// The id of the operator's root, which `op` keeps.
     pub(crate) root: u64,
@@ -114,6 +116,7 @@ impl Operator for CallbackOp {
             resizes: true,
             tiny: 1 << 16,
             hands_on: true,
+            any_order: self.derives,
             phase: self.phase,
             ..Traits::BUILTIN
         }
@@ -124,11 +127,14 @@ impl Operator for CallbackOp {
     }
 
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
-        if !self.has_backward {
+        if self.has_backward {
+            step.queue_backward_for(|index| step.input_spec(index).dtype.is_float())
+        } else if self.derives {
+            step.queue_backward()
+        } else {
             let missing = NoBackward { root: self.root.id(), op: step.record.op.clone() };
-            return Err(Error::Foreign(Arc::new(missing)));
+            Err(Error::Foreign(Arc::new(missing)))
         }
-        step.queue_backward_for(|index| step.input_spec(index).dtype.is_float())
     }
 
     fn start(&self, call: Call) {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use triomphe::Arc;
 
 use super::{CallbackOp, Root};
-use crate::base::{Device, Error, Phase, Result, Shape, TensorMut};
+use crate::base::{Device, Error, Result, Shape, TensorMut};
 use crate::engine::{Engine, Scope};
 use crate::kernels::cpu::copy::fill;
 use crate::ndarray::NDArray;
@@ -28,6 +28,11 @@ struct Progress {
     context: Option<Box<Context>>,
     outer: Scope,
 }
+
+/// The arguments and results of a backward call; the flags of each adjoint, from the first order up;
+/// and of the forward call, which arguments needed a gradient and the numbers of the weights.
+pub(crate) type Derivative =
+    ((Vec<NDArray>, Vec<NDArray>), Vec<(Vec<bool>, Vec<bool>)>, (Vec<bool>, Vec<usize>));
 
 pub(crate) struct Request {
     progress: Mutex<Progress>,
@@ -51,7 +56,7 @@ fn each_array(call: &Invocation, mut visit: impl FnMut(Option<&NDArray>, bool)) 
 }
 
 fn callback_op(call: &Invocation) -> &CallbackOp {
-    let op = call.as_backward().map_or(&call.op, |(op, _)| op);
+    let op = call.adjoints().last().map_or(&call.op, |adjoint| &adjoint.forward.op);
     (&**op as &dyn Any).downcast_ref().expect("only a callback operator posts calls")
 }
 
@@ -76,9 +81,11 @@ impl Request {
         let (invocation, mut buffers) = (&*call.invocation, SmallVec::new());
         let op = callback_op(invocation);
         let saved = invocation.saved.as_ref().and_then(|saved| saved.get::<Root>());
+        let order = invocation.adjoints().count();
+        let is_derived = order > usize::from(op.has_backward);
         let head = [
             op.root.id(),
-            u64::from(invocation.traits.phase == Phase::Backward),
+            if is_derived { 2 } else { order as u64 },
             u64::from(invocation.is_train),
             invocation.seed,
             saved.map_or(0, |root| root.id()),
@@ -89,7 +96,7 @@ impl Request {
             .for_each(|i| words.push(u64::from(invocation.wanted.get(i) == Some(&true))));
         let guarded =
             invocation.device == Device::Cpu && Engine::global().is_ok_and(Engine::is_naive);
-        if !op.takes_arrays {
+        if !op.takes_arrays && !is_derived {
             each_array(invocation, |array, writable| {
                 let Some(array) = array else { return };
                 words.push(address(array).expose_provenance() as u64);
@@ -106,8 +113,8 @@ impl Request {
         Box::new(Request { progress, _buffers: buffers })
     }
 
-    /// What Julia needs to start the callback: the operator's root, whether this is backward,
-    /// the training flag, the seed, the root of what forward saved (or 0), the device, and a flag
+    /// What Julia needs to start the callback: the operator's root, the kind of call (0 for
+    /// forward, 1 for backward and 2 for a derived gradient), the training flag, the seed, the root of what forward saved (or 0), the device, and a flag
     /// for each argument that needs a gradient. Then, if it takes views, the address and the
     /// dimensions (fastest first) of each array that is present.
     pub(crate) fn words(&mut self) -> &[u64] {
@@ -137,6 +144,21 @@ impl Request {
             self.context()?.fill(&array, 0.0)?;
         }
         Ok(array)
+    }
+
+    /// What a derived gradient is to compute.
+    pub(crate) fn derivative(&self) -> Option<Derivative> {
+        let progress = self.progress.lock();
+        let call = &progress.active.as_ref()?.call.invocation;
+        let mut adjoints: Vec<_> = call.adjoints().collect();
+        adjoints.reverse();
+        let first = &adjoints.first()?.forward;
+        let arguments = first.wanted.len() - first.weights.len();
+        Some((
+            (call.inputs.to_vec(), call.outputs.to_vec()),
+            adjoints.iter().map(|adjoint| adjoint.flags()).collect(),
+            (first.wanted[..arguments].to_vec(), first.weights.clone()),
+        ))
     }
 
     /// The context of the callback's own calls. A task that outlives it gets the one around it.

@@ -10,7 +10,7 @@ use super::arguments::Taken;
 use super::handle::Handle;
 use super::{Reply, ToJulia, export};
 use crate::base::{Error, Failure, Shape};
-use crate::callback::{INBOX, Message, Request, Root, Thrown};
+use crate::callback::{Derivative, INBOX, Message, Request, Root, Thrown};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
 
@@ -80,6 +80,10 @@ export! {
     fn nativeops_resize_view(request: Taken, index: usize, shape: Shape) -> Reply {
         let buffer = request.resize(index, shape)?.buffer().clone();
         Ok((buffer.address()?.expose_provenance(), Arc::new(buffer)).to_julia())
+    }
+
+    fn nativeops_request_derivative(request: Taken) -> Option<Derivative> {
+        Ok(request.derivative())
     }
 
     /// Ends a callback, with the exception that it threw or the value that it saved.

@@ -39,6 +39,10 @@ export! {
         }
     }
 
+    fn nativeops_is_train(cx) -> bool {
+        Ok(cx.is_train)
+    }
+
     fn nativeops_top_level_context() -> Arc<Context> {
         Ok(Arc::default())
     }

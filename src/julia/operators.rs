@@ -33,14 +33,26 @@ fn read_callback_op(a: &mut Arguments) -> Result<CallbackOp> {
     let (root, name, owner) = <(Root, Interned, u64)>::from_julia(a)?;
     let name = NAMES.get(name, |name| Ok(name.to_owned()))?;
     let (arguments, auxiliary, outputs) = FromJulia::from_julia(a)?;
-    let (differentiable, has_backward, takes_arrays, updates) = <(_, _, _, bool)>::from_julia(a)?;
+    let (differentiable, (has_backward, derives), takes_arrays, updates) =
+        <(_, (bool, bool), _, bool)>::from_julia(a)?;
     let (address, held) = <(Option<usize>, Option<Vec<Held>>)>::from_julia(a)?;
     let order = address.map(CallOrder::of);
     let captures = (order.is_some() || held.is_some()).then(|| {
-        let writable = |array: &NDArray| updates || array.var().was_made_by(owner);
-        let (borrows, reads) =
-            held.into_iter().flatten().filter_map(|held| held.0).partition(writable);
-        Box::new(Captures { order: order.as_ref().map(|order| order.var.clone()), reads, borrows })
+        let mut captures = Captures {
+            order: order.as_ref().map(|order| order.var.clone()),
+            numbers: (derives && !has_backward).then(Vec::new),
+            ..Captures::default()
+        };
+        for (number, Held(array)) in held.into_iter().flatten().enumerate() {
+            let Some(array) = array else { continue };
+            if updates || array.var().was_made_by(owner) {
+                captures.borrows.push(array);
+            } else {
+                captures.reads.push(array);
+                captures.numbers.iter_mut().for_each(|numbers| numbers.push(number));
+            }
+        }
+        Box::new(captures)
     });
     Ok(CallbackOp {
         root,
@@ -51,6 +63,7 @@ fn read_callback_op(a: &mut Arguments) -> Result<CallbackOp> {
         outputs,
         differentiable,
         has_backward,
+        derives,
         takes_arrays,
         phase: if updates { Phase::Update } else { Phase::Forward },
         _order: order,

@@ -23,12 +23,14 @@ pub enum Slot {
 pub(crate) struct Record {
     pub(crate) op: Op,
     /// Which arguments some gradient follows.
-    wanted: Vec<bool>,
+    pub(crate) wanted: Vec<bool>,
     pub(crate) inputs: Vec<(Spec, Option<NDArray>)>,
     pub(crate) outputs: Vec<(Spec, Option<NDArray>)>,
     pub(crate) aux: Vec<NDArray>,
     /// The outputs that were unsized at the call, by position. Their entries above are empty.
     pub(crate) awaited: Vec<(usize, NDArray)>,
+    /// The numbers of the operator's weights, which are the last of `inputs`.
+    pub(crate) weights: Vec<usize>,
     /// The arrays that the gradient reads, with the versions that they must still have.
     pub(crate) needs: Vec<(NDArray, u64)>,
     /// Stands for the call on the tapes that recorded it, if there were several.
@@ -65,6 +67,7 @@ impl Record {
             awaited: (outputs.iter().enumerate().filter(|(_, y)| y.is_unsized()))
                 .map(|(index, y)| (index, y.clone()))
                 .collect(),
+            weights: Vec::new(),
             wanted,
             needs: Vec::new(),
             identity: None,

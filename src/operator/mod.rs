@@ -137,4 +137,7 @@ pub struct Captures {
     pub(crate) reads: Vec<NDArray>,
     /// Arrays that work queued by a call may read and write.
     pub(crate) borrows: Vec<NDArray>,
+    /// If `reads` can have gradients, the number by which the operator knows each. Those that need
+    /// one are its *weights*, and a record lists them after the arguments.
+    pub(crate) numbers: Option<Vec<usize>>,
 }

@@ -138,6 +138,8 @@ pub struct Traits {
     pub(crate) tiny: usize,
     /// Whether starting a call only zeroes its results and hands it on, so that only they count.
     pub(crate) hands_on: bool,
+    /// Whether `start` also takes the backward calls of its backward calls, to any depth.
+    pub(crate) any_order: bool,
     /// The phase that a failure of `forward` reports.
     pub(crate) phase: Phase,
 }
@@ -160,6 +162,7 @@ impl Traits {
         shares_generators: false,
         tiny: 4096,
         hands_on: false,
+        any_order: false,
         phase: Phase::Forward,
     };
 

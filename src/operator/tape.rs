@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::{Context, Op, Record};
-use crate::base::{DType, Error, Layout, Result};
+use crate::base::{DType, Error, Layout, Phase, Result};
 use crate::engine::{Engine, Scope};
 use crate::ndarray::{NDArray, new_identity};
 
@@ -273,11 +273,23 @@ impl Context {
         // The locks are held while the call is queued, so that tasks record in the engine's order.
         let mut tapes: SmallVec<[Locked; 2]> = tapes.iter().map(Tape::lock).collect();
 
+        // A backward call has the weights among its arguments already.
+        let numbers = op.captures().and_then(|captures| captures.numbers.as_deref());
+        let is_followed = |x: &NDArray| tapes.iter().any(|tape| tape.get(x.identity()).is_some());
+        let (weights, arrays): (Vec<usize>, Vec<NDArray>) =
+            (numbers.unwrap_or(&[]).iter().zip(read_fields))
+                .filter(|(_, x)| op.traits().phase != Phase::Backward && is_followed(x))
+                .map(|(&number, x)| (number, x.clone()))
+                .unzip();
+        let constants = || borrowed.iter().chain(read_fields.iter().filter(|_| numbers.is_none()));
         let (arguments, aux) = inputs.split_at(op.signature().arguments.len());
+        let inputs = if arrays.is_empty() { inputs } else { &[arguments, &arrays, aux].concat() };
+        let (arguments, aux) = inputs.split_at(inputs.len() - aux.len());
+
         let differentiable =
             op.traits().differentiable && outputs.iter().any(|y| y.dtype().is_float());
         let look = |tape: &Locked| {
-            if differentiable && fields().any(|array| tape.get(array.identity()).is_some()) {
+            if differentiable && constants().any(|array| tape.get(array.identity()).is_some()) {
                 return Err(Error::argument(
                     "an array in one of its fields, or captured by its function, needs a gradient; \
                      pass that array as an argument",
@@ -301,6 +313,7 @@ impl Context {
             let kept = record.inputs.iter().filter_map(|(_, array)| array.as_ref());
             record.needs = kept.chain(read_fields).map(versioned).collect::<Result<_>>()?;
             record.identity = (dependants > 1).then(new_identity);
+            record.weights = weights;
         }
         queue(record.as_mut())?;
         if let Some(record) = &mut record {

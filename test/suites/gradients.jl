@@ -77,7 +77,6 @@ end
             (_ -> 1.0, ("returned a Float64",)),
             (changes, ("changed in place",)),
             (behind_its_back, ("changed in place",)),
-            (a -> sum(gradient(sum ∘ increment, a)[1]), ("no second derivative",)),
         ]
         @test says(caught(() -> gradient(f, x)), ArgumentError, words...)
     end
@@ -173,11 +172,8 @@ end
         (ctx, x, y) -> (ctx.saved = 2x; y .= x.^2),
         (ctx, dy, _, _, dx) -> dx .= dy .* ctx.saved,
     )
-    @test says(
-        caught(() -> gradient(slope(sum ∘ remembers), x)),
-        ArgumentError,
-        "no second derivative",
-    )
+    @test Array(gradient(slope(sum ∘ remembers), x)[1]) == [2, 2, 2]
+    @test Array(gradient(slope(sum ∘ increment), x)[1]) == [0, 0, 0]
 end
 
 @testset "check_gradient" begin

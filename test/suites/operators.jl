@@ -45,6 +45,7 @@ const x = NDArray([1.0, 2.0, 3.0])
     @test (@inferred Double()(x)) isa NDArray{Float64, 1}
     @test (@inferred Softmax()(NDArray(scores), NDArray(labels))) isa NDArray{Float32, 2}
     @test (@inferred Array(x)) == [1, 2, 3]
+    @test Array(pullback(Double(), x)[2]()[1]) == [2, 2, 2]
 end
 
 # Lists and inference that a test supplies.
@@ -83,11 +84,6 @@ struct Unwritten <: NativeOp end
                 () -> Unwritten()(x),
                 ArgumentError,
                 ("Unwritten", "NativeOps.forward(op::Unwritten"),
-            ),
-            (
-                () -> pullback(Double(), x)[2](),
-                ArgumentError,
-                ("Double", "NativeOps.backward"),
             ),
             (
                 () -> Declared(arguments = "data")(x),

@@ -249,12 +249,7 @@ NativeOps.backward(::Short{:ignores}, ctx, (dy,), (x,), (dx,)) = dx .= dy
         "takes 3 arguments",
         "must take 4",
     )
-    @test says(
-        caught(back(:none)),
-        ArgumentError,
-        "Short has no backward",
-        "differentiable",
-    )
+    @test Array(back(:none)()[1]) == ones(size(x))
     @test says(failure(back(:uses)()[1]), OperatorError, "one argument too few")
     @test warns_once(() -> back(:ignores)(), "one argument too few")
 end

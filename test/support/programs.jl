@@ -1,6 +1,6 @@
 # Random programs, run on the engine and on a serial model with plain arrays.
 
-using Random: Xoshiro
+using Random: RandomDevice, Xoshiro
 
 # What a program throws on purpose.
 struct Injected <: Exception
@@ -49,6 +49,24 @@ function NativeOps.forward(op::Padded, (x,), (y,))
 end
 
 NativeOps.backward(::Padded, (dy,), _, _, (dx,)) = dx .= view(dy, 1:length(dx))
+
+# `y = x² / 4`, with no backward. It may throw, yield, call another of its kind, or give other values
+# each time that it runs.
+struct Parabola{U} <: NativeOp
+    throws::Int
+    disturbance::Int
+end
+
+NativeOps.uses_ndarrays(::Parabola{U}) where {U} = U
+NativeOps.threadsafe(op::Parabola) = op.disturbance == 1
+
+function NativeOps.forward(op::Parabola{U}, (x,), (y,)) where {U}
+    op.disturbance == 2 && yield()
+    op.disturbance == 3 && return y .= Parabola{!U}(op.throws, 2)(x)
+    op.throws == 0 || throw(Injected(op.throws))
+    op.disturbance == 4 && return y .= x .+ 1000 .* rand(RandomDevice())
+    return y .= 0.25 .* (x .* x)
+end
 
 # An array, the values that it should hold, and the failure that it should report.
 mutable struct Tracked
@@ -120,9 +138,32 @@ function run_sized_step!(target, a, b, rng, number, counts)
     return got == expected || error("got failure $got, but a serial run gives $expected")
 end
 
+# Sets `target` from a derived gradient at `a` given `b`, or from the gradient of that.
+function run_derived_step!(target, a, b, rng, number, counts)
+    op = Parabola{rand(rng, Bool)}(rand(rng) < 0.1 ? number : 0, rand(rng, 0:4))
+    counts.callbacks += 2
+    counts.throws += op.throws != 0
+    failures = (a.failure, op.throws, b.failure, 0)
+    expected = failures[something(findfirst(!=(0), failures), 4)]
+    slope(f) = x -> only(pullback(f, x)[2](b.array))
+    is_nested = rand(rng, Bool) && op.disturbance != 4
+    grad = (is_nested ? slope(slope(op)) : slope(op))(a.array)
+    if op.disturbance == 4 && expected == 0
+        try
+            wait(grad)
+        catch e
+            return occursin("second run", e.cause.msg) || rethrow()
+        end
+        return iszero(b.values) || error("a forward that differs was differentiated")
+    end
+    values = 0.5 .* b.values .* (is_nested ? b.values : a.values)
+    target.array = clamp.(grad, -1, 1) .+ 0.125
+    return target.values, target.failure = clamp.(values, -1, 1) .+ 0.125, expected
+end
+
 function run_step!(xs, rng, number, counts)
     a, b, target = rand(rng, xs), rand(rng, xs), rand(rng, xs)
-    kind = rand(rng, 1:11)
+    kind = rand(rng, 1:12)
     if kind <= 2
         target.array = (a.array .- b.array) .* 0.5
         target.values, target.failure = (a.values .- b.values) .* 0.5, first_failure(a, b)
@@ -146,6 +187,8 @@ function run_step!(xs, rng, number, counts)
         copyto!(target.array, target.values)
     elseif kind == 10
         run_sized_step!(target, a, b, rng, number, counts)
+    elseif kind == 11 && (length(a.values) < 10_000 || rand(rng) < 0.1)
+        run_derived_step!(target, a, b, rng, number, counts)
     else
         check_read(a, counts)
     end
