@@ -4,7 +4,8 @@
 # the engine element by element, or if BLAS or LAPACK would do its work on an `Array`.
 
 # The other arguments are of known types only. A method for any `AbstractArray` would clash with
-# those of packages that are loaded later. Large unions slow the loading of this one.
+# those of packages that are loaded later. Large unions slow the loading of this one: Julia intersects
+# each signature with those of the function's other methods, at the cost of the product of their widths.
 const MATRICES = (TRIANGLES..., SYMMETRIES..., BANDS..., LinearAlgebra.Diagonal)
 const Writable = Union{NDArray, Gathered}
 const Wrapped = Union{around(MATRICES, Writable), around(FLIPS, SparseNDArray)}
@@ -158,12 +159,17 @@ let here = @__MODULE__
         (NDArray, Any, Any, Function, AbstractMatrix, AbstractVecOrMat),
     )
     compute(base("\\"), (around(TRIANGLES[1:4], NDArray), Array))
+    # These fit inside LinearAlgebra's own two methods, so no further ones have to settle a clash.
+    Ours, Theirs = typeintersect.((Engine, Host), AbstractVecOrMat)
+    OurVector, TheirVector = typeintersect.((Stored, Bare), AbstractVector)
     by(product!, true)(
         algebra("mul!"),
-        (AbstractVecOrMat, Engine, Union{Engine, Host}, Number, Number),
-        (AbstractVecOrMat, Host, Engine, Number, Number),
-        (Stored, Host, Host, Number, Number),
+        (AbstractMatrix, Ours, Union{Ours, Theirs}, Number, Number),
+        (AbstractMatrix, Theirs, Ours, Number, Number),
+        (AbstractVector, Ours, Union{OurVector, TheirVector}, Number, Number),
+        (AbstractVector, Theirs, OurVector, Number, Number),
         (AbstractVector, Union{NDMatrix, Row}, AbstractVector, Number, Number),
+        (Stored, Host, Host, Number, Number),
     )
     compute(base("kron"), (Stored, Host), (Host, Stored))
     Reshaped = Union{
@@ -205,8 +211,8 @@ let here = @__MODULE__
         (Triangles, Number, Triangle, Number, Number),
     )
     Summed = Union{Triangles, Rearranged}
-    update(algebra("axpy!"), (Number, Union{Engine, Host}, Summed))
-    update(algebra("axpby!"), (Number, Union{Engine, Host}, Number, Summed))
+    update(algebra("axpy!"), (Number, AbstractArray, Summed))
+    update(algebra("axpby!"), (Number, AbstractArray, Number, Summed))
     overwrite = by(overwrite_on_host, true)
     overwrite(base("fill!"), (Union{Summed, Symmetries}, Number))
     overwrite(base("copyto!"), (Summed, Union{Bare, NDArray, Triangle}))

@@ -64,7 +64,7 @@ function clashes(r::Redirect, ours::Method, other::Method)
     else
         Base.isambiguous(ours, other)
     end
-    return is_clash ? uniontypes(common) : Any[]
+    return is_clash ? filter(is_callable, uniontypes(common)) : Any[]
 end
 
 function exact_method(f, signature)

@@ -73,7 +73,7 @@ function seeds_of(@nospecialize(result), @nospecialize(grads))
             push!(seeds, dy isa NDArray ? dy : NDArray{eltype(y)}(dy; device = device(y)))
         end
         is_collection(y) || return false
-        (dy === nothing || dy isa Collection && length(dy) == length(y)) && return true
+        (dy === nothing || has_items(dy) && length(dy) == length(y)) && return true
         throw(ArgumentError(
             "back needs a gradient in the form of the result, a $(typeof(y))",
         ))

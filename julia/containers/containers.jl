@@ -1,6 +1,6 @@
 # Parameters come as an `NDArray` or as a container: a collection, or a struct that holds arrays.
 
-is_array(@nospecialize(x)) = x isa AbstractArray{<:Number}
+is_array(@nospecialize(x)) = x isa NDArray || x isa AbstractArray{<:Number}
 
 # One array, and not an empty collection, which could be taken for one.
 is_lone_array(@nospecialize(x)) = is_array(x) && !is_collection(x)
@@ -10,9 +10,9 @@ is_whole(@nospecialize(x)) = x isa
     Union{AnyNDArray, Opaque, Number, Repeat, AbstractSet, Random.AbstractRNG}
 
 # A struct or closure whose fields may be looked into.
-is_struct(@nospecialize(x)) = nfields(x) > 0 &&
-    !(x isa Union{NDArray, Collection}) &&
-    !is_whole(x)::Bool
+is_struct(@nospecialize(x)) = !(
+    x isa NDArray || nfields(x) == 0 || has_items(x) || is_whole(x)::Bool
+)
 
 is_container(@nospecialize(x)) = is_collection(x) || is_struct(x) && holds_arrays(x)
 

@@ -28,9 +28,9 @@ function rebuild(
     # The new items of each container that is being walked.
     levels = Vector{Any}[Any[]]
     function leave(@nospecialize(old), in_struct::Bool)
-        items, is_inner = pop!(levels), in_struct || !(old isa Collection)
+        items, is_inner = pop!(levels), in_struct || !has_items(old)
         new = if as_named
-            old isa Collection ? with_items(old, items) : named_fields(old, items)
+            has_items(old) ? with_items(old, items) : named_fields(old, items)
         elseif ismutable(old) && haskey(copies, old)
             set_items!(pop!(copies, old), old, items)
         else
@@ -79,11 +79,13 @@ end
 
 all_fit(@nospecialize(T), items::Vector{Any}) = all(item -> item isa T, items)
 
-defined_fields(@nospecialize(x)) = Int[
-    index
+function defined_fields(@nospecialize(x))
+    found = Int[]
     for index in 1:nfields(x)
-    if isdefined(x, index)
-]
+        isdefined(x, index) && push!(found, index)
+    end
+    return found
+end
 
 function named_fields(@nospecialize(old), items::Vector{Any})
     values = Vector{Any}(nothing, nfields(old))
@@ -99,7 +101,7 @@ function alike(@nospecialize(old), items::Vector{Any})
     if old isa NamedTuple && all(splat(isa), zip(items, fieldtypes(typeof(old))))
         return typeof(old)((items...,))
     end
-    old isa Collection && return with_items(old, items)
+    has_items(old) && return with_items(old, items)
     fields = defined_fields(old)
     T = type_for_fields(typeof(old), fields, items)
     ismutable(old) && return set_items!(new_unset(T), old, items)
@@ -113,7 +115,7 @@ blank(@nospecialize(old)) = old isa Array ?
     old isa AbstractDict ? empty(old) : new_unset(typeof(old))
 
 function set_items!(@nospecialize(new), @nospecialize(old), items::Vector{Any})
-    if new isa Collection
+    if has_items(new)
         for (key, item) in zip(old isa Array ? eachindex(old) : keys(old), items)
             item isa valtype(new) || throw(FieldTypeError(typeof(new), key, typeof(item)))
             new[key] = item

@@ -1,23 +1,30 @@
 # Looking inside nested values. All that reads or rebuilds a container goes through `walk`.
 
-const Collection = Union{Tuple, NamedTuple, AbstractDict, Array}
+# Whether `x` is taken apart by its items, not its fields. A test for the union is far slower.
+has_items(@nospecialize(x)) = x isa Tuple ||
+    x isa NamedTuple ||
+    x isa Array ||
+    is_dictionary(x)
+is_dictionary(@nospecialize(x)) = !(x isa NDArray) && x isa AbstractDict
 
 # An `Array` of numbers is a value, not a collection.
-is_collection(@nospecialize(x)) = x isa Collection &&
-    !(x isa Array{<:Number} && eltype(x) !== Union{})
+is_collection(@nospecialize(x)) = x isa Array ?
+    !(Union{} !== eltype(x) <: Number) :
+    has_items(x)
 
 # Keys with their items.
 const Parts = Vector{Pair{Any, Any}}
 
 # The items of a collection, or those fields of a struct that are defined.
 function entries(@nospecialize(container))
-    if container isa Union{AbstractDict, Array}
+    is_tuple = container isa Tuple || container isa NamedTuple
+    if !is_tuple && has_items(container)
         return append!(
             Parts(),
             pairs(container isa Array ? vec(container) : container),
         )::Parts
     end
-    container isa Collection || await_fields(container)
+    is_tuple || await_fields(container)
     items = Parts()
     for index in 1:nfields(container)
         isdefined(container, index) || continue
@@ -32,8 +39,8 @@ await_fields(@nospecialize(x)) = nothing
 
 # The item under `key`, or `missing`.
 function entry(@nospecialize(container), @nospecialize(key))
-    container isa AbstractDict && return get(container, key, missing)
-    if container isa Union{Tuple, Array}
+    is_dictionary(container) && return get(container, key, missing)
+    if container isa Tuple || container isa Array
         return key isa Int && 1 <= key <= length(container) ? container[key] : missing
     end
     return key isa Symbol && isdefined(container, key) ? getfield(container, key) : missing
@@ -63,7 +70,7 @@ function walk(
     is_repeat = ismutable(x) && !isempty(entered) && x in entered
     visit(is_repeat ? Repeat(x) : x, note, in_struct)::Bool || return nothing
     ismutable(x) && push!(entered, x)
-    is_inner = in_struct || !(x isa Collection)
+    is_inner = in_struct || !has_items(x)
     for (key, item) in parts(x)::Parts
         walk(visit, item, enter(note, key), enter, parts, leave, entered, is_inner)
     end

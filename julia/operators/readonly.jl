@@ -13,12 +13,10 @@ const ReadOnlyRecast = Union{
 }
 
 # A read-only view, or one of Base's wrappers that passes its pointer on.
-const ReadOnly{T, N} = Union{
-    View{T, N, false},
-    SubArray{T, N, <:ReadOnlyRecast},
-    ReshapedArray{T, N, <:ReadOnlyPart},
-    ReinterpretArray{T, N, <:Any, <:ReadOnlyPart},
-}
+const ReadOnly = Union{ReadOnlyRecast, SubArray{<:Any, <:Any, <:ReadOnlyRecast}}
+
+const WritableMemory = Union{Array, View{<:Any, <:Any, true}}
+const NotReadOnly = Union{WritableMemory, SubArray{<:Any, <:Any, <:WritableMemory}}
 
 Base.read!(::IO, ::ReadOnly) = refuse_write(false)
 
@@ -37,16 +35,14 @@ function written_arrays(library::Module, routine::Symbol, count::Int)
     return 1:count
 end
 
-# The read-only arrays that a parameter of type `P` accepts, if it takes any array of one element type.
-function read_only_type(@nospecialize(P))
+# Each kind of array that a parameter may take, with those of the kind that are read-only and are not.
+const ARRAY_KINDS = NTuple{3, Any}[
+    (A{T}, typeintersect(ReadOnly, A{T}), typeintersect(NotReadOnly, A{T}))
     for T in (Float32, Float64, BlasInt)
-        AbstractArray{T} <: P && return ReadOnly{T}
-        AbstractVecOrMat{T} <: P && return Union{ReadOnly{T, 1}, ReadOnly{T, 2}}
-        AbstractVector{T} <: P && return ReadOnly{T, 1}
-        AbstractMatrix{T} <: P && return ReadOnly{T, 2}
-    end
-    return nothing
-end
+    for A in (AbstractArray, AbstractVecOrMat, AbstractVector, AbstractMatrix)
+]
+
+array_kind(@nospecialize(P)) = findfirst(kind -> kind[1] <: P, ARRAY_KINDS)
 
 # The parameter types of `method` for each real element type. A generic method of LAPACK only calls
 # one of the others, but one of BLAS may take the pointers itself.
@@ -67,14 +63,23 @@ function guard_routine(library::Module, routine::Symbol, method::Method, types::
     arrays = findall(P -> P <: Union{Ptr, AbstractArray}, types)
     isempty(arrays) && return nothing
     written = arrays[written_arrays(library, routine, length(arrays))]
-    filter!(index -> read_only_type(types[index]) !== nothing, written)
+    filter!(index -> array_kind(types[index]) !== nothing, written)
     keywords = isempty(kwarg_decl(method)) ? () : (Expr(:parameters, :(_...)),)
-    # Each combination of places has a method, or a call with two such views would be ambiguous.
-    for combination in 1:(2^length(written) - 1)
+    # A call with two such views must not be ambiguous, so each combination of places has a method.
+    # Where that would be too many to load quickly, each place has one, for plain arrays before it.
+    is_few = length(written) <= 3
+    for combination in (
+            is_few ? (1:(2^length(written) - 1)) : 2 .^ (0:(length(written) - 1))
+        )
         guarded = copy(types)
         for (bit, index) in enumerate(written)
-            isodd(combination >> (bit - 1)) &&
-                (guarded[index] = read_only_type(types[index]))
+            _, read_only, other = ARRAY_KINDS[array_kind(types[index])]
+            rest = combination >> (bit - 1)
+            if isodd(rest)
+                guarded[index] = read_only
+            elseif !is_few && rest != 0
+                guarded[index] = other
+            end
         end
         parameters = [:(::$P) for P in guarded]
         @eval $library.$routine($(keywords...), $(parameters...)) = refuse_write(false)

@@ -258,6 +258,12 @@ function argument_types(method::Method)
     return Any[Base.rewrap_unionall(T, method.sig) for T in types]
 end
 
+# Whether a real call can match `signature`. An intersection may hold only for arrays of `Union{}`.
+function is_callable(signature::Type)
+    types = Base.unwrap_unionall(signature).parameters
+    return !any(T -> !isvarargtype(T) && Base.has_bottom_parameter(T), types)
+end
+
 # The signature of `method` if it has no type variable, or if it has one, for each of `types` that fits.
 function signature_instances(method::Method, types::Vector{DataType})
     method.sig isa DataType && return Any[method.sig]

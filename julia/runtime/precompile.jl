@@ -48,4 +48,5 @@ if is_precompiling() && isfile(LIBRARY)
         stop_bridge()
     end
     precompile(finish_at_exit, (Int32,))
+    precompile(report_open_libraries, ())
 end

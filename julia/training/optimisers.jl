@@ -218,7 +218,7 @@ end
 
 function fit_together(@nospecialize(params), @nospecialize(grads))
     items = entries(params)
-    (isempty(items) || grads isa Collection && isempty(grads)) && return true
+    (isempty(items) || has_items(grads) && isempty(grads)) && return true
     return any(item -> entry(grads, item.first) !== missing, items)
 end
 

@@ -149,6 +149,8 @@ end
                 () -> lmul!(UpperTriangular(A), v),
                 () -> axpby!(2.0, A, 2.0, v),
                 () -> BLAS.ger!(2.0, column, column, v),
+                () -> LAPACK.gtsv!(ones(2), column, ones(2), v),
+                () -> LAPACK.gtsv!(view(ones(2), :), fill(4.0, 3), ones(2), v),
                 () -> BLAS.scal!(2.0, reshape(view(v, :, 1:2), 6)),
                 () -> BLAS.scal!(2.0f0, reinterpret(Float32, v)),
                 () -> read!(IOBuffer(zeros(UInt8, 100)), column),
