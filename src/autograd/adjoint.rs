@@ -109,6 +109,7 @@ impl Operator for Adjoint {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
+        let call = run.call();
         // SAFETY: each result is used through its new handle alone, until this returns.
         let results = run.outputs.iter().map(|result| unsafe { TensorMut::new(result.alias()) });
         let mut arrays = self.operands(run.inputs.iter().copied(), results);
@@ -123,6 +124,7 @@ impl Operator for Adjoint {
             device: run.device,
             seed: run.seed,
             gpu: run.gpu,
+            call,
         })
     }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use crate::base::{Result, Spec, Storage};
+use crate::base::{Result, Spec, Storage, TensorMut};
 use crate::kernels::cpu::copy::copy;
 use crate::ndarray::{NDArray, Parts};
-use crate::operator::{Call, Context, Forward, Gradient, Op, Operator, Slot, To, only};
+use crate::operator::{Context, Forward, Gradient, Op, Operator, Slot, To, only};
 use crate::operator::{Specs, Traits, known};
 use crate::storage::Scratch;
 
@@ -32,16 +32,9 @@ impl Operator for CastStorage {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
-        copy(&run.inputs[0], &mut run.outputs[0])
-    }
-
-    fn start(&self, call: Call) {
-        let (x, y) = (call.invocation.inputs[0].clone(), call.invocation.outputs[0].clone());
-        if !x.is_sparse() && !y.is_sparse() {
-            return call.run();
-        }
-        // SAFETY: the call holds `x`, and holds `y` for writing.
-        call.run_with(move |_, _| unsafe { convert(&x, &y) });
+        let call = &run.call().invocation;
+        // SAFETY: the call holds its input, and holds its output for writing.
+        unsafe { convert(&call.inputs[0], &call.outputs[0]) }
     }
 
     fn keeps(&self, _: Slot, _: &[bool]) -> bool {
@@ -54,9 +47,12 @@ impl Operator for CastStorage {
 }
 
 /// # Safety
-/// The caller holds `x`, and holds `y` for writing. Both are contiguous and on the host, and at
-/// least one is sparse.
+/// The caller holds `x`, and holds `y` for writing. Both are contiguous and on the host.
 unsafe fn convert(x: &NDArray, y: &NDArray) -> Result<()> {
+    if !x.is_sparse() && !y.is_sparse() {
+        // SAFETY: the caller's promise.
+        return unsafe { copy(&x.tensor()?, &mut TensorMut::new(y.tensor()?)) };
+    }
     let bytes = x.spec().bytes()?;
     if !x.is_sparse() {
         // SAFETY: the caller's promise.

@@ -42,6 +42,9 @@ impl States {
     }
 }
 
+/// A call, and where it enqueues kernels if it is on a GPU.
+pub(super) type Running<'a> = (&'a Call, Option<&'a Queue>);
+
 /// The code that a call runs.
 #[derive(Clone, Copy)]
 pub(super) enum Kernel<'a> {
@@ -53,7 +56,7 @@ pub(super) enum Kernel<'a> {
 pub(super) fn compute(
     definition: &Definition,
     kernel: Kernel,
-    (call, gpu): (&Call, Option<&Queue>),
+    (call, gpu): Running,
     inputs: &[&NDArray],
     outputs: &[&NDArray],
 ) -> Result<()> {

@@ -8,18 +8,17 @@ use smallvec::SmallVec;
 
 use super::abi::Token;
 use super::catalog::{ByDevice, Definition};
-use super::compute::{Kernel, compute};
+use super::compute::{Kernel, Running, compute};
 use super::inference::{MAX_ARITY, Rules, infer_from_body};
 use super::marshal::{Pairs, to_json, type_code};
 use super::state::State;
 use crate::base::{Device, Error, Result, Spec, Storage};
 use crate::engine::{Job, Scope, Var};
 use crate::graph::{Attrs, Graph};
-use crate::kernels::cuda::Queue;
 use crate::mxnet::AttrReader;
 use crate::mxnet::symbol::Document;
 use crate::ndarray::NDArray;
-use crate::operator::{Call, Captures, Gradient, Names, Operator};
+use crate::operator::{Backward, Captures, Forward, Gradient, Names, Operator};
 use crate::operator::{Signature, Specs, Traits, known};
 
 /// The annotation that adds trailing inputs, which inference does not see.
@@ -155,48 +154,51 @@ impl LibraryOp {
         State::create(self.definition, creator, &self.attrs, inputs, device)
     }
 
-    fn run(&self, call: &Call, gpu: Option<&Queue>) -> Result<()> {
-        let (definition, invocation) = (self.definition, &*call.invocation);
-        let (device, saved) = (invocation.device, invocation.saved.as_deref());
-        match invocation.as_backward() {
-            None => {
-                let inputs = self.arrange(invocation.inputs.iter().chain(&invocation.aux));
-                let outputs: Few<&NDArray> = invocation.outputs.iter().collect();
-                if !definition.create_state.any() {
-                    let function = self.function(&definition.forward, device, "forward")?;
-                    let kernel = Kernel::Stateless(function, &self.attrs);
-                    return compute(definition, kernel, (call, gpu), &inputs, &outputs);
-                }
-                let specs: Vec<Spec> = inputs.iter().map(|array| array.spec()).collect();
-                let state = self.take_state(&inputs, &specs, device)?;
-                compute(definition, Kernel::Stateful(&state), (call, gpu), &inputs, &outputs)?;
-                match saved {
-                    Some(saved) => saved.set(state),
-                    None if self.body.is_some() => {
-                        remember(&mut self.idle.lock(), (device, specs, state));
-                    }
-                    None => {}
-                }
-                Ok(())
-            }
-            Some((_, arrays)) => {
-                let state = saved.and_then(|saved| saved.get::<State>());
-                let kernel = match &state {
-                    Some(state) => Kernel::Stateful(state),
-                    None => {
-                        let function = self.function(&definition.backward, device, "backward")?;
-                        Kernel::Stateless(function, &self.attrs)
-                    }
-                };
-                let mut inputs: Few<&NDArray> = arrays.out_grads.into_iter().flatten().collect();
-                inputs.extend(
-                    self.arrange(arrays.inputs.into_iter().flatten().chain(&invocation.aux)),
-                );
-                inputs.extend(arrays.outputs.into_iter().flatten());
-                let outputs = self.arrange(arrays.in_grads.into_iter().flatten());
-                compute(definition, kernel, (call, gpu), &inputs, &outputs)
-            }
+    /// Runs `kernel`, so that an error or a later fault of the GPU names the library.
+    fn watch(&self, (call, gpu): Running, kernel: impl FnOnce() -> Result<()>) -> Result<()> {
+        let run = || kernel().map_err(|error| error.at(self.definition.image));
+        match gpu {
+            Some(gpu) => gpu.stream.watch(self.name(), call.invocation.phase(), run),
+            None => run(),
         }
+    }
+
+    fn run_forward(&self, running: Running) -> Result<()> {
+        let (definition, invocation) = (self.definition, &*running.0.invocation);
+        let inputs = self.arrange(invocation.inputs.iter().chain(&invocation.aux));
+        let (outputs, device) = (Few::from_iter(&invocation.outputs), invocation.device);
+        if !definition.create_state.any() {
+            let function = self.function(&definition.forward, device, "forward")?;
+            let kernel = Kernel::Stateless(function, &self.attrs);
+            return compute(definition, kernel, running, &inputs, &outputs);
+        }
+        let specs: Vec<Spec> = inputs.iter().map(|array| array.spec()).collect();
+        let state = self.take_state(&inputs, &specs, device)?;
+        compute(definition, Kernel::Stateful(&state), running, &inputs, &outputs)?;
+        match &invocation.saved {
+            Some(saved) => saved.set(state),
+            None if self.body.is_some() => remember(&mut self.idle.lock(), (device, specs, state)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn run_backward(&self, run: &Backward) -> Result<()> {
+        let (definition, invocation) = (self.definition, &*run.call.invocation);
+        let (_, arrays) = invocation.as_backward().expect("only an adjoint calls `backward`");
+        let state = run.saved.get::<State>();
+        let kernel = match &state {
+            Some(state) => Kernel::Stateful(state),
+            None => {
+                let function = self.function(&definition.backward, run.device, "backward")?;
+                Kernel::Stateless(function, &self.attrs)
+            }
+        };
+        let mut inputs: Few<&NDArray> = arrays.out_grads.into_iter().flatten().collect();
+        inputs.extend(self.arrange(arrays.inputs.into_iter().flatten().chain(&invocation.aux)));
+        inputs.extend(arrays.outputs.into_iter().flatten());
+        let outputs = self.arrange(arrays.in_grads.into_iter().flatten());
+        compute(definition, kernel, (run.call, run.gpu), &inputs, &outputs)
     }
 
     /// Queues the library's backward, which needs an array for every gradient, wanted or not.
@@ -265,16 +267,13 @@ impl Operator for LibraryOp {
         Ok(outputs)
     }
 
-    fn start(&self, call: Call) {
-        let run = |call: &Call, gpu: Option<&Queue>| {
-            self.run(call, gpu).map_err(|error| error.at(self.definition.image))
-        };
-        call.run_with(|call, gpu| match gpu {
-            Some(queue) => {
-                queue.stream.watch(self.name(), call.invocation.phase(), || run(call, gpu))
-            }
-            None => run(call, None),
-        });
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let running = (run.call(), run.gpu);
+        self.watch(running, || self.run_forward(running))
+    }
+
+    fn backward(&self, run: &mut Backward) -> Result<()> {
+        self.watch((run.call, run.gpu), || self.run_backward(run))
     }
 
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {

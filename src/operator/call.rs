@@ -54,15 +54,21 @@ pub struct Forward<'a, 'b> {
     pub saved: Option<&'a Saved>,
     /// Where to enqueue kernels, if the arrays are on a GPU.
     pub(crate) gpu: Option<&'a Queue>,
-    /// The arrays behind `outputs`, if the call was queued.
-    pub(crate) results: &'a [NDArray],
+    /// Present if the call was queued.
+    pub(crate) call: Option<&'a Call>,
 }
 
 impl<'a> Forward<'a, '_> {
+    /// The call, for an operator whose traits have it queued always.
+    pub(crate) fn call(&self) -> &'a Call {
+        self.call.expect("the call was queued")
+    }
+
     /// Sets the size of output `index`, which `infer` left to the data, and lends its zeros.
     pub(crate) fn resize(&mut self, index: usize, shape: Shape) -> Result<&mut TensorMut<'a>> {
         // SAFETY: the running task holds its results for writing, and this memory is new.
-        self.outputs[index] = unsafe { writable(self.results[index].resize(shape)?) }?;
+        self.outputs[index] =
+            unsafe { writable(self.call().invocation.outputs[index].resize(shape)?) }?;
         crate::kernels::fill(self.gpu, &mut self.outputs[index], 0.0)?;
         Ok(&mut self.outputs[index])
     }
@@ -91,6 +97,7 @@ pub struct Backward<'a, 'b> {
     pub saved: &'a Saved,
     /// Where to enqueue kernels, if the arrays are on a GPU.
     pub(crate) gpu: Option<&'a Queue>,
+    pub(crate) call: &'a Call,
 }
 
 impl<'a> Backward<'a, '_> {
@@ -279,15 +286,10 @@ pub struct Call {
 impl Call {
     /// Runs the operator's `forward` or `backward` on this thread, and finishes with its result.
     pub fn run(self) {
-        self.run_with(Call::compute);
-    }
-
-    /// Runs `compute` on this thread, and finishes with its result.
-    pub(crate) fn run_with(self, compute: impl FnOnce(&Call, Option<&Queue>) -> Result<()>) {
         if let Device::Gpu(ordinal) = self.invocation.device {
-            return self.run_on_gpu(ordinal, |call, gpu| compute(call, Some(gpu)));
+            return self.run_on_gpu(ordinal);
         }
-        let result = catch_unwind(AssertUnwindSafe(|| compute(&self, None)));
+        let result = catch_unwind(AssertUnwindSafe(|| self.compute(None)));
         self.finish(result.unwrap_or_else(|panic| Err(Error::from_panic(panic))));
     }
 
@@ -313,23 +315,25 @@ impl Call {
         })
     }
 
-    fn compute(&self, gpu: Option<&Queue>) -> Result<()> {
+    pub(super) fn compute(&self, gpu: Option<&Queue>) -> Result<()> {
         let call = &*self.invocation;
         // SAFETY: the running task holds every array of the call.
         let read = |array| unsafe { NDArray::resized(array).unwrap_or(array).tensor() };
         // SAFETY: it holds these for writing, and `invoke` saw to it that they overlap nothing else,
         // except for an operator that works in place.
         let write = |array| unsafe { writable(array) };
+        let [inputs, aux, outputs]: [&[NDArray]; 3] =
+            if call.traits.sparse { [&[]; 3] } else { [&call.inputs, &call.aux, &call.outputs] };
         call.op.forward(&mut Forward {
-            inputs: &views(&call.inputs, read)?,
-            aux: &mut views(&call.aux, write)?,
-            outputs: &mut views(&call.outputs, write)?,
+            inputs: &views(inputs, read)?,
+            aux: &mut views(aux, write)?,
+            outputs: &mut views(outputs, write)?,
             saved: call.saved.as_deref(),
             is_train: call.is_train,
             device: call.device,
             seed: call.seed,
             gpu,
-            results: &call.outputs,
+            call: Some(self),
         })
     }
 }

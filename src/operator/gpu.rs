@@ -76,15 +76,11 @@ impl Invocation {
 }
 
 impl Call {
-    /// Lets `compute` enqueue kernels, and finishes at once unless they have checks to pass.
-    pub(super) fn run_on_gpu(
-        self,
-        ordinal: u16,
-        compute: impl FnOnce(&Call, &Queue) -> Result<()>,
-    ) {
+    /// Lets the operator enqueue kernels, and finishes at once unless they have checks to pass.
+    pub(super) fn run_on_gpu(self, ordinal: u16) {
         let enqueue = || {
             let queue = Queue::new(ordinal)?;
-            compute(&self, &queue)?;
+            self.compute(Some(&queue))?;
             Ok((queue.stream.gpu(), queue.into_checks()))
         };
         let enqueued = catch_unwind(AssertUnwindSafe(enqueue));

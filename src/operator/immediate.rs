@@ -53,7 +53,7 @@ impl Context {
                 seed: 0,
                 saved: None,
                 gpu: None,
-                results: &[],
+                call: None,
             })?;
             Ok(output)
         };

@@ -123,7 +123,7 @@ pub struct Traits {
     pub(crate) gpu: bool,
     /// Whether taking those copies deserves a warning.
     pub(crate) warns_if_staged: bool,
-    /// Whether it takes sparse arrays, which only `start` can reach.
+    /// Whether it takes sparse arrays. It then gets no tensors, and finds its arrays in the call.
     pub(crate) sparse: bool,
     /// Whether `infer` may give lengths that the data decides, for `forward` to set with
     /// `Forward::resize`. Such a result is never widened.

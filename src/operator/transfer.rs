@@ -43,7 +43,7 @@ impl Operator for Transfer {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let stream = &run.gpu.expect("one end of a transfer is a GPU").stream;
-        if run.results[0].is_unsized() {
+        if run.call().invocation.outputs[0].is_unsized() {
             run.resize(0, run.inputs[0].shape().clone())?;
         }
         let (from, to) = (run.inputs[0], run.outputs[0].as_mut_ptr());
