@@ -11,12 +11,14 @@ use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
 use crate::ndarray::NDArray;
 use crate::operator::{
-    Backward, Forward, Gradient, Names, Operator, Signature, Slot, Specs, Traits, expect,
+    Backward, Forward, Gradient, Operator, Signature, Slot, Specs, Traits, expect,
 };
 
 #[derive(Clone)]
 pub(crate) struct BatchNorm {
     pub(crate) name: &'static str,
+    /// The data, the scale and the shift, and as states the running mean and variance.
+    pub(crate) signature: Signature<'static>,
     pub(crate) eps: f64,
     pub(crate) momentum: f64,
     pub(crate) fix_gamma: bool,
@@ -163,13 +165,7 @@ impl Operator for BatchNorm {
     }
 
     fn signature(&self) -> Signature<'_> {
-        Signature::new(&["data", "gamma", "beta"])
-            .auxiliary(Names::Fixed(&["moving_mean", "moving_var"]))
-            .outputs(Names::Fixed(if self.statistics.is_some() {
-                &["output", "mean", "var"]
-            } else {
-                &["output"]
-            }))
+        self.signature
     }
 
     fn traits(&self) -> Traits {

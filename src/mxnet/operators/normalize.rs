@@ -7,7 +7,7 @@ use crate::builtins::layers::batch_norm::{BatchNorm, Spread};
 use crate::builtins::layers::normalize::{Divisive, LayerNorm};
 use crate::mxnet::attrs::AttrReader;
 use crate::mxnet::registry::{Entry, Sample};
-use crate::operator::Op;
+use crate::operator::{Names, Op, Signature};
 
 #[rustfmt::skip]
 pub(super) const ENTRIES: &[Entry] = &[
@@ -33,15 +33,21 @@ pub(super) const ENTRIES: &[Entry] = &[
 fn batch(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     attrs.ignore(&["cudnn_off", "min_calib_range", "max_calib_range"]);
     let spread = if name == "BatchNorm_v1" { Spread::Variance } else { Spread::Precision };
-    Ok(Arc::new(BatchNorm {
+    let signature = Signature::new(&["data", "gamma", "beta"]);
+    let mut op = BatchNorm {
         name,
+        signature: signature.auxiliary(Names::Fixed(&["moving_mean", "moving_var"])),
         eps: attrs.or("eps", 1e-3)?,
         momentum: attrs.or("momentum", 0.9)?,
         fix_gamma: attrs.or("fix_gamma", true)?,
         use_global_stats: attrs.or("use_global_stats", false)?,
         statistics: attrs.or("output_mean_var", false)?.then_some(spread),
         axis: attrs.or("axis", 1)?,
-    }))
+    };
+    if op.statistics.is_some() {
+        op.signature.outputs = Names::Fixed(&["output", "mean", "var"]);
+    }
+    Ok(Arc::new(op))
 }
 
 fn layer(name: &'static str, attrs: &AttrReader) -> Result<Op> {
