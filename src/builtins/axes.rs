@@ -3,6 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::base::{Error, Result, Shape};
+use crate::kernels::cpu::reduce::Lanes;
 
 /// For each axis of a shape, whether it is picked.
 pub(crate) type Marks = SmallVec<[bool; 8]>;
@@ -18,6 +19,11 @@ pub(crate) fn position(axis: isize, count: usize, shape: &Shape) -> Result<usize
 /// The position of `axis` in `shape`.
 pub(crate) fn resolve(axis: isize, shape: &Shape) -> Result<usize> {
     position(axis, shape.rank(), shape)
+}
+
+/// The lanes along `axis` of `shape`.
+pub(crate) fn lanes(axis: isize, shape: &Shape) -> Result<Lanes> {
+    resolve(axis, shape).map(|axis| Lanes::along(shape, axis..axis + 1))
 }
 
 /// Marks `axes`, none of which may be named twice.

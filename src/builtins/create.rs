@@ -36,22 +36,23 @@ pub(crate) fn creating(op: &Op, spec: Spec) -> Option<Op> {
     Some(Arc::new(Create { name, spec: Some(spec), values }))
 }
 
-/// Fills `y` from generators that depend only on `seed` and the position.
-fn draw<T: Element>(
-    y: &mut TensorMut,
+/// Sets each element of `y` to `next(index, generator)`. The generators depend only on `seed` and the
+/// position, so a gradient can make the same draws again instead of keeping them.
+pub(super) fn draw<T: Element>(
+    y: &mut [T],
     seed: u64,
-    next: impl Fn(&mut Xoshiro256PlusPlus) -> T + Sync,
+    next: impl Fn(usize, &mut Xoshiro256PlusPlus) -> T + Sync,
 ) {
-    parallel_chunks(y.slice_mut(), STREAM, |index, part| {
-        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(index as u64));
-        part.fill_with(|| next(&mut rng));
+    parallel_chunks(y, STREAM, |piece, part| {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(piece as u64));
+        part.iter_mut().zip(piece * STREAM..).for_each(|(y, index)| *y = next(index, &mut rng));
     });
 }
 
 fn draw_floats<T: Element>(y: &mut TensorMut, seed: u64, values: Values, digits: u32) {
     // With no more bits than the type holds, a draw from [0, 1) cannot round up to 1.
     let unit = 0.5f64.powi(digits as i32);
-    draw(y, seed, |rng| match values {
+    draw(y.slice_mut(), seed, |_, rng| match values {
         Values::Normal { mean, deviation } => {
             T::from_f64(mean + deviation * rng.sample::<f64, _>(StandardNormal))
         }
@@ -88,10 +89,10 @@ impl Operator for Create {
         match (self.values, y.dtype()) {
             (Values::Constant(value), _) => fill(None, y, value)?,
             (Values::Integers { low, last }, DType::I64) => {
-                draw(y, seed, |rng| rng.random_range(low..=last))
+                draw(y.slice_mut(), seed, |_, rng| rng.random_range(low..=last))
             }
             (Values::Integers { low, last }, dtype) => with_dtype!(dtype, T => {
-                draw(y, seed, |rng| T::from_f64(rng.random_range(low..=last) as f64));
+                draw(y.slice_mut(), seed, |_, rng| T::from_f64(rng.random_range(low..=last) as f64));
             }),
             (values, DType::F16) => {
                 draw_floats::<half::f16>(y, seed, values, half::f16::MANTISSA_DIGITS)

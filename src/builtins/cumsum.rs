@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::axes::resolve;
+use super::axes::lanes;
 use crate::base::{DType, Element, Error, Result, Shape, Spec, with_float};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::ndarray::NDArray;
@@ -49,8 +49,7 @@ fn add_float<T: Element>(total: &mut f64, x: T) -> T {
 
 impl Cumsum {
     fn lanes(&self, shape: &Shape) -> Result<Lanes> {
-        let axis = self.axis.map(|axis| resolve(axis, shape)).transpose()?;
-        Ok(Lanes::along(shape, axis.map_or(0..shape.rank(), |axis| axis..axis + 1)))
+        self.axis.map_or(Ok(Lanes::along(shape, 0..shape.rank())), |axis| lanes(axis, shape))
     }
 }
 

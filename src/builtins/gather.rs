@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::axes::{at_least, collapse, mark, resolve};
+use super::axes::{at_least, collapse, lanes, mark, resolve};
 use crate::base::{DType, Element, Error, Phase, Result, Shape, Spec, Tensor, with_dtype};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::reduce::Lanes;
@@ -115,14 +115,13 @@ impl Gather {
     }
 
     fn selection<'a>(&self, data: &Shape, indices: Tensor<'a>) -> Result<Selection<'a>> {
-        let axis = resolve(self.axis, data)?;
-        let (lanes, picks) = (Lanes::along(data, axis..axis + 1), self.form != Form::Take);
+        let (lanes, picks) = (lanes(self.axis, data)?, self.form != Form::Take);
         Ok(Selection { indices, lanes, picks, mode: self.mode, outside })
     }
 
     fn runs(&self, data: &Shape, indices: &Tensor) -> Result<Runs> {
-        let axis = resolve(self.axis, data)?;
-        let (lanes, n) = (Lanes::along(data, axis..axis + 1), data[axis] as i64);
+        let lanes = lanes(self.axis, data)?;
+        let n = lanes.len as i64;
         let place = |index: i64| match self.mode {
             _ if (0..n).contains(&index) => Ok(index as usize),
             Mode::Clip if n > 0 => Ok(index.clamp(0, n - 1) as usize),

@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::axes::resolve;
+use super::axes::{lanes, resolve};
 use super::elementwise::Formula;
 use crate::base::{Element, Result, Spec, with_float};
 use crate::kernels::cpu::reduce::Lanes;
@@ -59,10 +59,9 @@ impl Operator for Recurrence {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (terms, links, y) = (run.inputs[0], run.inputs[1], &mut run.outputs[0]);
-        let axis = resolve(self.axis, terms.shape())?;
         with_float!(terms.dtype(), T => {
             y.slice_mut::<T>().copy_from_slice(terms.slice());
-            self.scan(y.slice_mut::<T>(), links.slice(), Lanes::along(terms.shape(), axis..axis + 1));
+            self.scan(y.slice_mut::<T>(), links.slice(), lanes(self.axis, terms.shape())?);
             Ok(())
         })
     }

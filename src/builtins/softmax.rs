@@ -2,10 +2,9 @@
 
 use smallvec::smallvec;
 
-use super::axes::resolve;
+use super::axes::{lanes, resolve};
 use super::{Formula, sum_to};
-use crate::base::{Error, Result, Shape, Spec, with_float};
-use crate::kernels::cpu::reduce::Lanes;
+use crate::base::{Error, Result, Spec, with_float};
 use crate::kernels::cpu::softmax::{softmax, softmax_backward};
 use crate::kernels::cuda;
 use crate::ndarray::NDArray;
@@ -16,13 +15,6 @@ pub(crate) struct Softmax {
     pub(crate) axis: isize,
     pub(crate) scale: f64,
     pub(crate) log: bool,
-}
-
-impl Softmax {
-    fn lanes(&self, shape: &Shape) -> Result<Lanes> {
-        let axis = resolve(self.axis, shape)?;
-        Ok(Lanes::along(shape, axis..axis + 1))
-    }
 }
 
 impl Operator for Softmax {
@@ -36,7 +28,7 @@ impl Operator for Softmax {
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
         let data = known(inputs, 0)?;
-        self.lanes(&data.shape)?;
+        lanes(self.axis, &data.shape)?;
         if !data.dtype.is_float() {
             return Err(Error::argument(format!(
                 "needs floating-point elements, not {}",
@@ -49,10 +41,17 @@ impl Operator for Softmax {
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (x, y) = (run.inputs[0], &mut run.outputs[0]);
         if let Some(gpu) = run.gpu {
-            return cuda::softmax(gpu, (&x, None), y, self.lanes(x.shape())?, self.scale, self.log);
+            return cuda::softmax(
+                gpu,
+                (&x, None),
+                y,
+                lanes(self.axis, x.shape())?,
+                self.scale,
+                self.log,
+            );
         }
         with_float!(x.dtype(), T => {
-            softmax::<T>(x.slice(), y.slice_mut(), self.lanes(x.shape())?, self.scale as T, self.log);
+            softmax::<T>(x.slice(), y.slice_mut(), lanes(self.axis, x.shape())?, self.scale as T, self.log);
             Ok(())
         })
     }
@@ -63,7 +62,7 @@ impl Operator for Softmax {
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
         let (y, dy) = (run.output(0), run.out_grad(0));
-        let (Some(dx), lanes) = (&mut run.in_grads[0], self.lanes(y.shape())?) else {
+        let (Some(dx), lanes) = (&mut run.in_grads[0], lanes(self.axis, y.shape())?) else {
             return Ok(());
         };
         if let Some(gpu) = run.gpu {

@@ -3,9 +3,9 @@
 use smallvec::smallvec;
 
 use super::float_data;
-use super::normalize::{Moments, normalised_tangent};
-use crate::base::{DType, Result, Shape, Spec, TensorMut, with_float};
-use crate::builtins::axes::resolve;
+use super::normalize::{Moments, normalised_tangent, put};
+use crate::base::{DType, Result, Spec, with_float};
+use crate::builtins::axes::{lanes, resolve};
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
@@ -47,18 +47,7 @@ struct Channel<T> {
     factor: T,
 }
 
-/// Fills `to` with `values`, if it is wanted.
-pub(super) fn put<T: Real>(to: Option<&mut TensorMut>, values: impl Iterator<Item = f64>) {
-    if let Some(to) = to {
-        to.slice_mut().iter_mut().zip(values).for_each(|(to, value)| *to = T::from_f64(value));
-    }
-}
-
 impl BatchNorm {
-    fn lanes(&self, data: &Shape) -> Result<Lanes> {
-        resolve(self.axis, data).map(|axis| Lanes::along(data, axis..axis + 1))
-    }
-
     /// Whether it only reads its moving statistics.
     pub(crate) fn is_frozen(&self, is_train: bool) -> bool {
         !is_train || self.use_global_stats
@@ -87,7 +76,7 @@ impl BatchNorm {
     }
 
     fn run_forward<T: Real>(&self, run: &mut Forward) -> Result<()> {
-        let lanes = self.lanes(run.inputs[0].shape())?;
+        let lanes = lanes(self.axis, run.inputs[0].shape())?;
         let [x, gamma, beta] = [0, 1, 2].map(|i| run.inputs[i].slice::<T>());
         let [means, variances]: [Vec<f64>; 2] = if self.learns(run.is_train, lanes) {
             let count = (lanes.outer * lanes.inner) as f64;
@@ -129,7 +118,7 @@ impl BatchNorm {
     }
 
     fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
-        let lanes = self.lanes(run.input(0).shape())?;
+        let lanes = lanes(self.axis, run.input(0).shape())?;
         let (x, dy) = (run.input(0).slice::<T>(), run.out_grad(0).slice::<T>());
         let channels = run.saved.get::<Vec<Channel<T>>>().expect("forward saves its statistics");
         let plain = sum_channels(lanes, [dy, dy], |_, dy, _| dy);
@@ -217,15 +206,15 @@ impl Operator for BatchNorm {
                 with_float!(run.outputs[0].dtype(), T => {
                     let channels = run.saved.and_then(|saved| saved.get::<Vec<Channel<T>>>());
                     let channels = channels.expect("forward saves its statistics");
-                    let values = channels.iter().map(|c| crate::base::Element::to_f64([c.gamma, c.mean, c.precision][field]));
-                    put::<T>(run.outputs.first_mut(), values);
+                    let values = channels.iter().map(|c| [c.gamma, c.mean, c.precision][field]);
+                    run.outputs[0].slice_mut().iter_mut().zip(values).for_each(|(y, x)| *y = x);
                     Ok(())
                 })
             })
         };
         // It is kept wherever a gradient could follow it.
         let gamma = (!self.fix_gamma).then(|| step.input(1).cloned().or_else(|_| saved(0)));
-        let moments = if self.learns(step.record.is_train, self.lanes(shape)?) {
+        let moments = if self.learns(step.record.is_train, lanes(self.axis, shape)?) {
             let kept = shape.iter().enumerate().map(|(i, &len)| if i == axis { len } else { 1 });
             Moments::Measured(kept.collect(), self.eps)
         } else {

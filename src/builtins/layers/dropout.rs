@@ -1,29 +1,18 @@
 //! Setting a random share of the elements to zero.
 
-use rand::{RngExt, SeedableRng};
-use rand_xoshiro::Xoshiro256PlusPlus;
+use rand::RngExt;
 use smallvec::smallvec;
 
 use super::float_data;
 use crate::base::{Result, Spec, Tensor, TensorMut, with_float};
 use crate::builtins::axes::{collapse, mark};
+use crate::builtins::create::draw;
 use crate::kernels::copy;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cuda::{Queue, random};
 use crate::ndarray::NDArray;
 use crate::operator::{Backward, Forward, Gradient, Operator, Slot, Specs, Traits};
-use crate::pool::parallel_chunks;
 use crate::storage::Scratch;
-
-/// Sets each element of `to` to `f(index, draw)`, where `draw` is uniform in `0..1`. The same seed
-/// gives the same draws, so a gradient can make them again instead of keeping them.
-pub(super) fn with_draws<T: Real>(seed: u64, to: &mut [T], f: impl Fn(usize, f64) -> T + Sync) {
-    const PIECE: usize = 1 << 14;
-    parallel_chunks(to, PIECE, |piece, to| {
-        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add(piece as u64));
-        to.iter_mut().zip(piece * PIECE..).for_each(|(to, index)| *to = f(index, random.random()));
-    });
-}
 
 pub(crate) struct Dropout {
     pub(crate) name: &'static str,
@@ -55,13 +44,13 @@ impl Dropout {
         }
         let (from, to) = (from.slice::<T>(), to.slice_mut::<T>());
         let factors = [T::zero(), T::from_f64((1.0 - self.p).recip())];
-        let factor = |draw: f64| factors[usize::from(draw >= self.p)];
+        let factor = |uniform: f64| factors[usize::from(uniform >= self.p)];
         if self.axes.is_empty() {
-            with_draws(seed, to, |index, draw| from[index] * factor(draw));
+            draw(to, seed, |index, rng| from[index] * factor(rng.random()));
             return Ok(());
         }
         let mut mask = Scratch::<T>::new(mask_shape.count())?;
-        with_draws(seed, &mut mask, |_, draw| factor(draw));
+        draw(&mut mask, seed, |_, rng| factor(rng.random()));
         let (last, len) = (shape.rank() - 1, shape[shape.rank() - 1]);
         for (row, (to, from)) in to.chunks_exact_mut(len).zip(from.chunks_exact(len)).enumerate() {
             let (mut rest, mut start, mut stride) = (row, 0, mask_shape[last]);

@@ -2,13 +2,14 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use rand::RngExt;
 use smallvec::smallvec;
 
-use super::batch_norm::put;
-use super::dropout::with_draws;
 use super::float_data;
+use super::normalize::put;
 use crate::base::{Error, Result, Shape, Spec, Tensor, with_float};
 use crate::builtins::Formula;
+use crate::builtins::create::draw;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
@@ -95,8 +96,8 @@ impl Leaky {
         match self.negative {
             Negative::Leaky { slope } => linear(T::from_f64(slope)),
             Negative::Random { low, high } if !is_train => linear(T::from_f64((low + high) / 2.0)),
-            Negative::Random { low, high } => with_draws(seed, to, |i, draw| {
-                leak(x[i], values[i], T::from_f64(low + (high - low) * draw))
+            Negative::Random { low, high } => draw(to, seed, |i, rng| {
+                leak(x[i], values[i], T::from_f64(low + (high - low) * rng.random::<f64>()))
             }),
             Negative::Parametric => {
                 let gamma = gamma.expect("it keeps its inputs");

@@ -2,12 +2,11 @@
 
 use smallvec::smallvec;
 
-use super::batch_norm::put;
 use super::float_data;
 use super::pooling::Pooling;
 use super::window::Window;
-use crate::base::{Result, Shape, Spec, with_float};
-use crate::builtins::axes::resolve;
+use crate::base::{Result, Shape, Spec, TensorMut, with_float};
+use crate::builtins::axes::{lanes, resolve};
 use crate::builtins::{Formula, sum_to};
 use crate::kernels::cpu::channels::{Lane, map_lanes};
 use crate::kernels::cpu::pooling::Pool;
@@ -33,6 +32,13 @@ fn every_lane(Lanes { outer, len, inner }: Lanes) -> impl Iterator<Item = Lane> 
         (i / inner * len * inner + i % inner..(i / inner + 1) * len * inner).step_by(inner)
     };
     (0..outer * inner).map(lane)
+}
+
+/// Fills `to` with `values`, if it is wanted.
+pub(super) fn put<T: Real>(to: Option<&mut TensorMut>, values: impl Iterator<Item = f64>) {
+    if let Some(to) = to {
+        to.slice_mut().iter_mut().zip(values).for_each(|(to, value)| *to = T::from_f64(value));
+    }
 }
 
 /// Where a normalisation takes its means and deviations from.
@@ -85,10 +91,6 @@ pub(super) fn normalised_tangent(
 }
 
 impl LayerNorm {
-    fn lanes(&self, data: &Shape) -> Result<Lanes> {
-        resolve(self.axis, data).map(|axis| Lanes::along(data, axis..axis + 1))
-    }
-
     /// The mean and the standard deviation of a lane of `x`.
     fn moments<T: Real>(&self, x: &[T], lane: &Lane) -> (f64, f64) {
         let (values, count) = (lane.clone().map(|i| x[i].to_f64()), lane.len() as f64);
@@ -97,7 +99,7 @@ impl LayerNorm {
     }
 
     fn run_forward<T: Real>(&self, run: &mut Forward) -> Result<()> {
-        let lanes = self.lanes(run.inputs[0].shape())?;
+        let lanes = lanes(self.axis, run.inputs[0].shape())?;
         let [x, gamma, beta] = [0, 1, 2].map(|i| run.inputs[i].slice::<T>());
         map_lanes(lanes, run.outputs[0].slice_mut(), |start, lane, y| {
             let (mean, deviation) = self.moments(&x[start..], &lane);
@@ -113,7 +115,7 @@ impl LayerNorm {
     }
 
     fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
-        let lanes = self.lanes(run.input(0).shape())?;
+        let lanes = lanes(self.axis, run.input(0).shape())?;
         let [x, gamma, dy] = [run.input(0), run.input(1), run.out_grad(0)].map(|a| a.slice::<T>());
         if let Some(dx) = &mut run.in_grads[0] {
             map_lanes(lanes, dx.slice_mut(), |start, lane, dx| {
