@@ -61,7 +61,7 @@ fn over(cx: &Context, b: &NDArray, a: &NDArray) -> Result<NDArray> {
 /// `formula` of `x`, and of the row and the column of each element of an `n` by `n` matrix.
 fn by_place(cx: &Context, formula: &Formula, x: NDArray, n: usize) -> Result<NDArray> {
     let counts: Vec<i64> = (0..n as i64).collect();
-    let rows = cx.copy_to(&cx.array(&counts, [n, 1])?, x.device())?;
+    let rows = cx.on_device(cx.array(&counts, [n, 1])?, x.device())?;
     formula.apply(cx, &[x, rows.clone(), transposed(&rows)?], &[])
 }
 

@@ -5,7 +5,7 @@ use std::slice::from_ref;
 use smallvec::smallvec;
 
 use super::gather::Gather;
-use crate::base::{Device, Layout, Result, Spec, with_dtype};
+use crate::base::{Result, Spec, with_dtype};
 use crate::kernels::{copy, cuda};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Forward, Gradient, Operator, Signature, Slot, Specs};
@@ -92,22 +92,15 @@ pub(crate) fn scatter(
     let offset = |position| Ok(target.layout().element(position)?.offset() as i64);
     let mut offsets = positions.map(offset).collect::<Result<Vec<_>>>()?;
     cx.lazy().one_step([target, values], |cx| {
-        let upload = |numbers: &[i64]| {
-            let array = cx.array(numbers, [numbers.len()])?;
-            match target.device() {
-                Device::Cpu => Ok(array),
-                device => cx.copy_to(&array, device),
-            }
-        };
-        let mut values = cx.reshape(&cx.contiguous(values)?, [offsets.len()].into())?;
-        if values.device() != target.device() {
-            values = cx.copy_to(&values, target.device())?;
-        }
+        let device = target.device();
+        let upload = |numbers: &[i64]| cx.on_device(cx.array(numbers, [numbers.len()])?, device);
+        let values = cx.reshape(&cx.contiguous(values)?, [offsets.len()].into())?;
+        let mut values = cx.on_device(values, device)?;
         if let Some(places) = last_of_each(&offsets) {
             values = take(cx, &values, &upload(&places)?)?;
             offsets = places.iter().map(|&place| offsets[place as usize]).collect();
         }
-        let buffer = target.view(Layout::dense([target.capacity()].into()));
+        let buffer = target.whole();
         let inputs = [buffer.clone(), upload(&offsets)?, values];
         cx.invoke(Scatter, &inputs, To::These(from_ref(&buffer))).map(drop)
     })

@@ -2,21 +2,16 @@
 
 use super::arguments::{AnySize, Bulk};
 use super::export;
-use crate::base::{DType, Device, Layout, Spec};
+use crate::base::{DType, Device, Spec};
 use crate::engine::Engine;
 use crate::ndarray::NDArray;
-
-/// All the storage behind `x`, as a vector.
-fn whole(x: &NDArray) -> NDArray {
-    x.view(Layout::dense([x.capacity()].into()))
-}
 
 export! {
     fn nativeops_copy_in(cx, source: Bulk, spec: Spec, device: Device) -> NDArray {
         let array = NDArray::from_bytes(&cx.scope, spec, |bytes| {
             source.with(bytes.len(), |source| bytes.copy_from_slice(source))
         })?;
-        if device == Device::Cpu { Ok(array) } else { cx.copy_to(&array, device) }
+        cx.on_device(array, device)
     }
 
     /// A new array with the values of `x`, as `dtype` and on `device`.
@@ -60,11 +55,11 @@ export! {
     /// If `x` covers its storage: that storage as a vector, and the strides of `x` in Julia's order.
     fn nativeops_as_whole(x: NDArray) -> Option<(NDArray, Vec<i64>)> {
         let strides = x.layout().strides().iter().rev().map(|&stride| stride as i64);
-        Ok(x.is_whole().then(|| (whole(&x), strides.collect())))
+        Ok(x.is_whole().then(|| (x.whole(), strides.collect())))
     }
 
     /// The same view as `x` of a copy of its whole storage. `earlier` is a view of such a copy.
     fn nativeops_deep_copy(cx, x: NDArray, earlier: Option<NDArray>) -> NDArray {
-        Ok(earlier.map_or_else(|| cx.copy(&whole(&x)), Ok)?.view(x.layout().clone()))
+        Ok(earlier.map_or_else(|| cx.copy(&x.whole()), Ok)?.view(x.layout().clone()))
     }
 }

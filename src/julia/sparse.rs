@@ -51,7 +51,7 @@ export! {
 
     /// A new host array with the values of `x`.
     fn nativeops_cast_storage(cx, x: NDArray, storage: Storage) -> NDArray {
-        let source = if x.device() == Device::Cpu { x } else { cx.copy_to(&x, Device::Cpu)? };
+        let source = cx.on_device(x, Device::Cpu)?;
         cx.invoke(&crate::builtins::cast_storage(storage), &[source], To::New).map(only)
     }
 

@@ -87,10 +87,7 @@ export! {
     fn nativeops_total(cx, like: NDArray, first: NDArray, rest: Vec<NDArray>) -> NDArray {
         let is_narrow = like.dtype() == DType::F16 && !rest.is_empty();
         let wide = if is_narrow { DType::F32 } else { like.dtype() };
-        let fit = |array: &NDArray| match cx.convert(array, wide)? {
-            array if array.device() == like.device() => Ok(array),
-            array => cx.copy_to(&array, like.device()),
-        };
+        let fit = |array: &NDArray| cx.on_device(cx.convert(array, wide)?, like.device());
         let mut total = fit(&first)?;
         if !rest.is_empty() {
             let target = cx.allocate(Spec::new(wide, like.shape().clone()), like.device())?;

@@ -222,6 +222,12 @@ impl NDArray {
         }
     }
 
+    /// The whole buffer, as a vector.
+    #[cfg(feature = "julia")]
+    pub(crate) fn whole(&self) -> NDArray {
+        self.view(Layout::dense([self.capacity()].into()))
+    }
+
     /// Whether writing this array writes every element of its buffer.
     #[inline]
     pub(crate) fn is_whole(&self) -> bool {

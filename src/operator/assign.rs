@@ -1,5 +1,6 @@
 //! Copies, conversions and fills: the operators that calling any other one may need.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use smallvec::smallvec;
@@ -87,7 +88,7 @@ fn assign(dtype: DType) -> Op {
 impl Context {
     /// A new contiguous array with the values of `array`.
     pub(crate) fn copy(&self, array: &NDArray) -> Result<NDArray> {
-        self.invoke(&assign(array.dtype()), std::slice::from_ref(array), To::New).map(only)
+        self.invoke(&assign(array.dtype()), from_ref(array), To::New).map(only)
     }
 
     /// A new contiguous array on `device` with the values of `array`.
@@ -95,6 +96,11 @@ impl Context {
         let target = self.allocate(array.spec(), device)?;
         self.assign(&target, array)?;
         Ok(target)
+    }
+
+    /// `array` itself if it is on `device`, and otherwise a copy there.
+    pub(crate) fn on_device(&self, array: NDArray, device: Device) -> Result<NDArray> {
+        if array.device() == device { Ok(array) } else { self.copy_to(&array, device) }
     }
 
     /// `array` itself if it is contiguous, and otherwise a copy.
@@ -107,7 +113,7 @@ impl Context {
         if array.dtype() == dtype {
             return Ok(array.clone());
         }
-        self.invoke(&assign(dtype), std::slice::from_ref(array), To::New).map(only)
+        self.invoke(&assign(dtype), from_ref(array), To::New).map(only)
     }
 
     /// `array` under `shape`: a view where strides can express it, and otherwise a copy.
@@ -123,12 +129,8 @@ impl Context {
         if target.device() != source.device() {
             return self.transfer(target, source);
         }
-        self.invoke(
-            &assign(target.dtype()),
-            std::slice::from_ref(source),
-            To::These(std::slice::from_ref(target)),
-        )
-        .map(drop)
+        self.invoke(&assign(target.dtype()), from_ref(source), To::These(from_ref(target)))
+            .map(drop)
     }
 
     /// Like `assign`, but `target` fails if one of `after` has.
@@ -139,12 +141,7 @@ impl Context {
         after: &[NDArray],
     ) -> Result<()> {
         let op: Op = Arc::new(Assign { dtype: target.dtype(), after: after.len() });
-        self.invoke(
-            &op,
-            &[after, std::slice::from_ref(source)].concat(),
-            To::These(std::slice::from_ref(target)),
-        )
-        .map(drop)
+        self.invoke(&op, &[after, from_ref(source)].concat(), To::These(from_ref(target))).map(drop)
     }
 
     /// Writes `value` into every element of `target`.
@@ -155,7 +152,7 @@ impl Context {
     /// Like `fill`, but `target` fails if one of `after` has.
     pub(crate) fn fill_after(&self, target: &NDArray, value: f64, after: &[NDArray]) -> Result<()> {
         let op: Op = Arc::new(Fill { spec: target.spec(), value, after: after.len() });
-        self.invoke(&op, after, To::These(std::slice::from_ref(target))).map(drop)
+        self.invoke(&op, after, To::These(from_ref(target))).map(drop)
     }
 
     /// A new array with `value` in every element.

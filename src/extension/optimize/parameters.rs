@@ -118,11 +118,7 @@ impl Parameters {
         let topology = graph.topology()?;
         let names = topology.variables.iter().map(|&node| &topology.nodes[node].name);
         let used = names.filter_map(|name| self.by_name.remove_entry(name));
-        used.map(|(name, Parameter { array, home, .. })| match home {
-            Device::Cpu => Ok((name, array)),
-            _ => Ok((name, cx.copy_to(&array, home)?)),
-        })
-        .collect()
+        used.map(|(name, p)| Ok((name, cx.on_device(p.array, p.home)?))).collect()
     }
 }
 

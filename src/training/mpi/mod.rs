@@ -93,12 +93,7 @@ impl World {
         transfers.sort_by(|a, b| a.name.cmp(&b.name));
         self.send(&cx, collective, transfers)?;
         let restore = |(target, (_, array)): (&NDArray, &(String, NDArray))| {
-            let result = cx.convert(target, array.dtype())?;
-            if array.device() == Device::Cpu {
-                Ok(result)
-            } else {
-                cx.copy_to(&result, array.device())
-            }
+            cx.on_device(cx.convert(target, array.dtype())?, array.device())
         };
         targets.iter().zip(arrays).map(restore).collect()
     }
