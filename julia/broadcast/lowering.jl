@@ -1,5 +1,5 @@
 # Lowering the type of a dot expression to the text of a fused kernel, which
-# `src/builtins/elementwise/base.rs` reads. This runs once for each type, as Julia compiles its use.
+# `src/julia/expressions.rs` reads. This runs once for each type, as Julia compiles its use.
 
 using Base.Broadcast: Broadcasted
 

@@ -20,6 +20,11 @@ pub(crate) trait Wording: Sync {
     fn to_dense(&self) -> &'static str {
         "cast_storage"
     }
+
+    /// What a trace calls a thread that Rust did not start.
+    fn thread(&self) -> &'static str {
+        "caller"
+    }
 }
 
 struct Rust;

@@ -29,7 +29,7 @@ mod tangent;
 pub(crate) use cast_storage::cast_storage;
 pub(crate) use create::{created_spec, creating};
 #[cfg(feature = "julia")]
-pub(crate) use elementwise::{Compiled, compile_dot_expression};
+pub(crate) use elementwise::Compiled;
 pub(crate) use elementwise::{Elementwise, Formula, Kind, add_into};
 pub(crate) use layers::FusedConvolution;
 #[cfg(feature = "julia")]

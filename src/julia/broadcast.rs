@@ -4,9 +4,10 @@ use smallvec::SmallVec;
 
 use super::arguments::Interned;
 use super::export;
+use super::expressions::compile_dot_expression;
 use super::symbols::BySymbol;
 use crate::base::Result;
-use crate::builtins::{Compiled, compile_dot_expression};
+use crate::builtins::Compiled;
 use crate::kernels::expr::Scalar;
 use crate::ndarray::NDArray;
 use crate::operator::Arrays;

@@ -28,6 +28,7 @@ mod bridge;
 mod broadcast;
 mod checkpoints;
 mod cuda;
+mod expressions;
 mod extensions;
 mod files;
 mod gradients;

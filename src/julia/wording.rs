@@ -17,4 +17,8 @@ impl Wording for Julia {
     fn to_dense(&self) -> &'static str {
         "NDArray(x), or with cast_storage in a graph"
     }
+
+    fn thread(&self) -> &'static str {
+        "Julia"
+    }
 }

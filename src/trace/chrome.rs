@@ -7,9 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::log::{Log, Stint};
-
-/// What a thread is called when Rust did not start it.
-const HOST: &str = if cfg!(feature = "julia") { "Julia" } else { "caller" };
+use crate::base::wording::wording;
 
 fn micros(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e3
@@ -43,11 +41,11 @@ pub(super) fn write(log: &Log, out: &mut dyn Write) -> Result<()> {
         json!({"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "NativeOps"}});
     write!(out, "{{\"traceEvents\": [\n{process}")?;
     let mut emit = |event: Value| write!(out, ",\n{event}");
-    let (mut tid, mut hosts) = (0, 0);
+    let (mut tid, mut hosts, host) = (0, 0, wording().thread());
     for (thread, (_, name)) in log.threads.iter().enumerate() {
         let name = name.clone().unwrap_or_else(|| {
             hosts += 1;
-            if hosts == 1 { HOST.to_owned() } else { format!("{HOST} {hosts}") }
+            if hosts == 1 { host.to_owned() } else { format!("{host} {hosts}") }
         });
         let stints = log.stints.iter().filter(|stint| stint.thread == thread).collect();
         for (index, lane) in lanes(stints).into_iter().enumerate() {

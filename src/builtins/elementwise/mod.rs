@@ -2,8 +2,6 @@
 //!
 //! Another operator queues an expression of its own through a [`Formula`].
 
-#[cfg(feature = "julia")]
-mod base;
 mod formula;
 mod fused;
 #[cfg(test)]
@@ -14,9 +12,9 @@ use crate::base::Result;
 use crate::ndarray::NDArray;
 use crate::operator::Context;
 pub(crate) use formula::{Formula, sign, whole};
-pub(crate) use typed::{Elementwise, Excess, Kind, Number, Rule};
 #[cfg(feature = "julia")]
-pub(crate) use {base::compile_dot_expression, fused::Compiled};
+pub(crate) use fused::Compiled;
+pub(crate) use typed::{Elementwise, Excess, Kind, Number, Rule};
 
 /// Queues `target = a + b`, with broadcasting and promotion. `target` may be `a`.
 pub(crate) fn add_into(cx: &Context, target: &NDArray, a: &NDArray, b: &NDArray) -> Result<()> {

@@ -2,9 +2,9 @@
 
 use std::f64::consts::PI;
 
-use super::formula::whole;
-use super::fused::Compiled;
 use crate::base::{DType, Error, Result};
+use crate::builtins::Compiled;
+use crate::builtins::elementwise::whole;
 use crate::kernels::expr::{Builder, Expr, Fault, Func, Func::*};
 
 /// Compiles a dot expression from its words in postfix order:
@@ -16,7 +16,7 @@ use crate::kernels::expr::{Builder, Expr, Fault, Func, Func::*};
 /// | `irrational:Float64` | the next scalar, which takes the floating-point type that it meets |
 /// | `NAME,N:T` | Base's function `NAME` of the last `N` values, whose result has type `T` |
 /// | `literal_pow,P:T` | the last value to the literal power `P` |
-pub(crate) fn compile_dot_expression(text: &str) -> Result<Compiled> {
+pub(super) fn compile_dot_expression(text: &str) -> Result<Compiled> {
     let builder = Builder::default();
     let (mut stack, mut scalars): (Vec<Expr>, _) = (Vec::new(), 0..);
     let mut scalar = |dtype| builder.scalar(scalars.next().unwrap_or_default(), dtype);
