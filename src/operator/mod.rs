@@ -69,8 +69,8 @@ pub trait Operator: Any + Send + Sync {
         false
     }
 
-    /// Fills the outputs. It runs on an engine thread, and must not wait for the engine. Only an
-    /// operator whose `start` does the work itself needs none.
+    /// Fills the outputs. It runs on an engine thread, and must not wait for the engine. An operator
+    /// needs none if its `start` does the work, or if it only stands in a graph for others.
     fn forward(&self, _run: &mut Forward) -> Result<()> {
         Err(Error::argument("it has no forward"))
     }
