@@ -28,6 +28,8 @@ mod operator;
 
 mod builtins;
 
+mod lowering;
+
 mod autograd;
 
 mod graph;

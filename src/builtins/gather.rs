@@ -195,9 +195,9 @@ impl Operator for Gather {
 
 /// The gradient of `gather`: adds each element to the place in `data` that it came from. Its own
 /// gradient is `gather` again.
-struct Spread {
-    gather: Gather,
-    data: Spec,
+pub(crate) struct Spread {
+    pub(crate) gather: Gather,
+    pub(crate) data: Spec,
 }
 
 impl Operator for Spread {

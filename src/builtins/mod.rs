@@ -16,13 +16,13 @@ pub(crate) mod layers;
 #[cfg(feature = "julia")]
 pub(crate) mod linear_algebra;
 pub(crate) mod nonzero;
+pub(crate) mod order;
 pub(crate) mod product;
 pub(crate) mod rearrange;
 #[cfg(feature = "julia")]
 pub(crate) mod recurrence;
 pub(crate) mod reduce;
-#[cfg(feature = "julia")]
-mod scatter;
+pub(crate) mod scatter;
 pub(crate) mod softmax;
 mod tangent;
 

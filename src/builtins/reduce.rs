@@ -34,7 +34,7 @@ pub(crate) struct Reduce {
 }
 
 impl Reduce {
-    fn marks(&self, shape: &Shape) -> Result<Marks> {
+    pub(crate) fn marks(&self, shape: &Shape) -> Result<Marks> {
         match &self.axes {
             Axes::Only(axes) => mark(axes, shape),
             Axes::Except(axes) => Ok(mark(axes, shape)?.iter().map(|kept| !kept).collect()),

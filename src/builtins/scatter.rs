@@ -13,7 +13,7 @@ use crate::operator::{To, Traits, expect, known, only};
 
 /// The vector `data` with `values` at `offsets`, which are distinct and inside it. All three are
 /// contiguous.
-struct Scatter;
+pub(crate) struct Scatter;
 
 impl Operator for Scatter {
     fn name(&self) -> &str {
@@ -83,6 +83,7 @@ fn last_of_each(offsets: &[i64]) -> Option<Vec<i64>> {
 
 /// Queues the write of `values` to the elements of `target` at the row-major `positions`. The last
 /// of equal positions wins, in the gradient too.
+#[cfg(feature = "julia")]
 pub(crate) fn scatter(
     cx: &Context,
     target: &NDArray,

@@ -5,10 +5,12 @@ use std::collections::{HashMap, VecDeque};
 use smallvec::smallvec;
 
 use super::infer_node::{check, describe, infer_op};
+use super::lower::Lowerings;
 use super::open::{Open, Search};
 use super::{Answer, Edge, Graph, Question, Topology};
 use crate::base::{DType, Error, Result, Spec};
 use crate::builtins::{created_spec, creating};
+use crate::lowering::Composite;
 use crate::operator::{Op, Specs};
 
 /// What inference does with an output whose size the data decides.
@@ -43,6 +45,7 @@ pub(crate) struct Inference {
     /// The nodes whose shapes are left for their readers to decide.
     open: Vec<Open>,
     pub(crate) on_unsized: OnUnsized,
+    pub(super) lowerings: Lowerings,
 }
 
 impl Inference {
@@ -79,7 +82,10 @@ impl Inference {
         let mut specs = vec![None; count];
         for (&position, spec) in topology.variables.iter().zip(given) {
             let Some(spec) = spec.filter(|_| live[position]) else { continue };
-            spec.bytes().map_err(|error| error.at(&topology.nodes[position]))?;
+            let node = &topology.nodes[position];
+            spec.bytes()
+                .and_then(|_| node.declared.check(&spec))
+                .map_err(|error| error.at(node))?;
             specs[position] = Some(smallvec![spec]);
         }
         let is_step = |&node: &usize| live[node] && topology.nodes[node].operation.is_some();
@@ -101,6 +107,7 @@ impl Inference {
             waiting: HashMap::new(),
             refusals: HashMap::new(),
             on_unsized: OnUnsized::Refuse,
+            lowerings: Lowerings::default(),
         })
     }
 
@@ -121,6 +128,11 @@ impl Inference {
     /// The outputs of the node at this position, if they are known.
     pub(crate) fn outputs(&self, node: usize) -> Option<&Specs> {
         self.specs[node].as_ref()
+    }
+
+    /// The operator of the node at this position, if it is done and has not been lowered.
+    pub(crate) fn op(&self, node: usize) -> Option<&Op> {
+        self.ops[node].as_ref()
     }
 
     pub(crate) fn spec(&self, edge: Edge) -> Option<&Spec> {
@@ -158,11 +170,34 @@ impl Inference {
             } else if is_deferred {
                 let inputs = self.inputs(topology, node);
                 return Ok(Some(Question { node, inputs, outputs: None }));
+            } else if let Some(composite) = operation.composite()
+                && let Some(inputs) = self.inputs(topology, node).into_iter().collect()
+            {
+                self.queue.pop_front();
+                self.lower(topology, node, composite, inputs)?;
             } else {
                 self.answer(Answer::Op(operation.op.clone()))?;
             }
         }
         self.check_complete(topology).map(|()| None)
+    }
+
+    fn lower(
+        &mut self,
+        topology: &Topology,
+        node: usize,
+        op: &Composite,
+        inputs: Vec<Spec>,
+    ) -> Result<()> {
+        let outputs = self.lowerings.lower(topology, node, op, inputs);
+        match outputs
+            .map_err(|error| error.at(describe(topology, node, &self.inputs(topology, node))))?
+        {
+            Some(outputs) => self.learn(node, outputs),
+            None if self.on_unsized == OnUnsized::Refuse => return Err(needs_data(topology, node)),
+            None => {}
+        }
+        Ok(())
     }
 
     /// The node to try next. When there is none, settling an open shape may free some.
@@ -240,11 +275,7 @@ impl Inference {
         };
         for output in outputs.iter_mut().filter(|output| output.shape.is_unsized()) {
             match self.on_unsized {
-                OnUnsized::Refuse => {
-                    let message =
-                        "the data decides the size of its result, which must be known here";
-                    return Err(Error::argument(message).at(&topology.nodes[node]));
-                }
+                OnUnsized::Refuse => return Err(needs_data(topology, node)),
                 OnUnsized::Stop => {}
                 OnUnsized::Assume(length) => output.shape = output.shape.assuming(length),
             }
@@ -290,7 +321,8 @@ impl Inference {
         let Some(node) = nodes.clone().filter(is_step).chain(nodes).find(unknown) else {
             return Ok(());
         };
-        if topology.inputs[node].iter().any(|&edge| self.is_unsized(edge)) {
+        let is_dynamic = self.lowerings.dynamic.contains(&node);
+        if is_dynamic || topology.inputs[node].iter().any(|&edge| self.is_unsized(edge)) {
             return Ok(());
         }
         let sources = topology.inputs[node].iter().map(|edge| edge.node).chain([node]);
@@ -303,4 +335,9 @@ impl Inference {
             Error::argument(message).at(&topology.nodes[node])
         }))
     }
+}
+
+fn needs_data(topology: &Topology, node: usize) -> Error {
+    let message = "the data decides the size of its result, which must be known here";
+    Error::argument(message).at(&topology.nodes[node])
 }

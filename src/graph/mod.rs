@@ -10,11 +10,11 @@
 //! declares of its variables.
 
 mod compose;
-mod constant;
 mod declared;
 mod deferred;
 mod infer;
 mod infer_node;
+mod lower;
 mod names;
 mod node;
 mod open;
@@ -22,6 +22,7 @@ mod operation;
 mod passes;
 mod plan;
 mod program;
+mod replace;
 mod run;
 mod segment;
 #[cfg(test)]
@@ -31,7 +32,7 @@ mod topology;
 use std::sync::{Arc, OnceLock};
 
 use crate::base::{Error, Result};
-pub(crate) use constant::Constant;
+pub(crate) use crate::lowering::Constant;
 pub(crate) use declared::Declared;
 pub(crate) use deferred::{Answer, Deferred, Question};
 pub(crate) use infer::{Inference, OnUnsized};
@@ -41,6 +42,7 @@ pub(crate) use node::{Node, Origin, Output};
 pub use operation::Attrs;
 pub(crate) use operation::Operation;
 pub(crate) use program::Host;
+pub(crate) use replace::{Replacement, Target};
 pub(crate) use run::Run;
 pub(crate) use topology::{Edge, Topology, post_order};
 
@@ -79,7 +81,9 @@ impl Graph {
     pub(crate) fn find(&self, name: &str) -> Result<Graph> {
         let nodes = &self.topology()?.nodes;
         let outputs = |node: &Arc<Node>| Graph::of(node).heads().to_vec();
-        let mut found: Vec<Graph> = (nodes.iter().filter(|node| name.starts_with(&node.name)))
+        let may_have =
+            |node: &&Arc<Node>| name.starts_with(&node.name) || !node.labels().is_empty();
+        let mut found: Vec<Graph> = (nodes.iter().filter(may_have))
             .flat_map(outputs)
             .filter(|output| output.name() == name)
             .map(|output| Graph::new(vec![output]))

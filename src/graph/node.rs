@@ -94,8 +94,15 @@ impl Node {
         self.operation.as_ref().map_or(1, |operation| operation.op.signature().outputs.len())
     }
 
-    /// A variable's own name, or the node's and the output's: `fc1_output`.
+    pub(super) fn labels(&self) -> &[String] {
+        self.operation.as_ref().map_or(&[], |operation| &operation.labels)
+    }
+
+    /// A variable's own name, the name in a file, or the node's and the output's: `fc1_output`.
     pub(crate) fn output_name(&self, index: usize) -> String {
+        if let Some(label) = self.labels().get(index).filter(|label| !label.is_empty()) {
+            return label.clone();
+        }
         let output = self.operation.as_ref().map(|o| o.op.signature().outputs.get(index));
         output.map_or_else(|| self.name.clone(), |output| format!("{}_{output}", self.name))
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Constant, Declared, Deferred, Graph};
 use crate::base::{Error, Result};
+use crate::lowering::Composite;
 use crate::operator::Op;
 
 /// An operator's attributes by name, as text.
@@ -28,13 +29,15 @@ pub(crate) struct Operation {
     pub(crate) front_end: Option<Arc<dyn Any + Send + Sync>>,
     /// What it creates, if the shape of that is left for its readers to decide.
     pub(crate) open: Option<Declared>,
+    /// The names of its outputs, if a file gives them. One that is empty or missing is automatic.
+    pub(crate) labels: Vec<String>,
 }
 
 impl Operation {
     /// An operation that belongs to no front end.
     pub(crate) fn new(op: Op, name: &str, attrs: Attrs) -> Operation {
-        let name = name.to_owned();
-        Operation { op, name, attrs, subgraphs: Vec::new(), front_end: None, open: None }
+        let (name, subgraphs, labels) = (name.to_owned(), Vec::new(), Vec::new());
+        Operation { op, name, attrs, subgraphs, front_end: None, open: None, labels }
     }
 
     /// What the front end keeps, if that is a `T`.
@@ -47,6 +50,10 @@ impl Operation {
     }
 
     pub(crate) fn constant(&self) -> Option<&Constant> {
+        (&*self.op as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn composite(&self) -> Option<&Composite> {
         (&*self.op as &dyn Any).downcast_ref()
     }
 

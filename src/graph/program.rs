@@ -8,11 +8,14 @@ use smallvec::SmallVec;
 use super::segment::{Segment, is_call};
 use super::{Constant, Edge, Inference, Node, Question, Topology};
 use crate::base::{Device, Error, Result, Spec};
+use crate::lowering::{Known, Lowered};
 use crate::operator::{Op, Operator, Specs};
 
 /// The position of a value in a run's table. The graph's variables come first, in their order, and
 /// then the outputs of the nodes that earlier segments carry over.
 pub(super) type Value = usize;
+
+type Values = SmallVec<[Value; 1]>;
 
 /// One call of an operator.
 pub(super) struct Step {
@@ -20,7 +23,7 @@ pub(super) struct Step {
     pub(super) node: Arc<Node>,
     pub(super) op: Op,
     pub(super) inputs: SmallVec<[Value; 3]>,
-    pub(super) outputs: SmallVec<[Value; 1]>,
+    pub(super) outputs: Values,
     /// The question to ask again at each run, whose answer replaces `op`.
     pub(super) question: Option<Question>,
     /// The values that no later step reads. The last pass sets this and `gives_head`.
@@ -30,6 +33,11 @@ pub(super) struct Step {
 }
 
 impl Step {
+    fn new(node: &Arc<Node>, op: Op, inputs: SmallVec<[Value; 3]>, outputs: Values) -> Step {
+        let (node, releases) = (node.clone(), SmallVec::new());
+        Step { node, op, inputs, outputs, question: None, releases, gives_head: false }
+    }
+
     /// Its operator, if that is a `T`.
     pub(super) fn op_as<T: Operator>(&self) -> Option<&T> {
         (&*self.op as &dyn Any).downcast_ref()
@@ -37,6 +45,7 @@ impl Step {
 }
 
 /// The calls of a run in order. The passes edit this.
+#[derive(Default)]
 pub(super) struct Program {
     pub(super) steps: Vec<Step>,
     /// The type and shape of each value, or `None` for a variable that is not needed.
@@ -56,31 +65,34 @@ impl Program {
         segment: &Segment,
         host: Host,
     ) -> Result<Program> {
-        let mut first = vec![0; topology.nodes.len()];
-        let (mut steps, mut specs, mut zeros) = (Vec::new(), Vec::new(), Vec::new());
+        let mut program = Program::default();
+        let mut values = vec![Values::new(); topology.nodes.len()];
         for &node in &topology.variables {
-            first[node] = specs.len();
-            specs.push(inference.spec(Edge { node, index: 0 }).cloned());
+            values[node].push(program.add(inference.spec(Edge { node, index: 0 }).cloned()));
         }
         for node in (0..segment.nodes.start).filter(|&node| is_call(topology, node)) {
-            first[node] = specs.len();
-            specs.extend(inference.outputs(node).into_iter().flatten().cloned().map(Some));
+            let specs = inference.outputs(node).into_iter().flatten();
+            values[node] = specs.map(|spec| program.add(Some(spec.clone()))).collect();
         }
         for (position, node) in topology.nodes.iter().enumerate().take(segment.nodes.end) {
-            let Some(op) = inference.ops[position].clone() else { continue };
             let value = |edge: &Edge| {
                 if inference.live[edge.node] {
-                    return first[edge.node] + edge.index;
+                    return values[edge.node][edge.index];
                 }
-                zeros.push(specs.len());
-                specs.push(inference.stand_ins.get(&position).cloned());
-                specs.len() - 1
+                program.zeros.push(program.specs.len());
+                program.add(inference.stand_ins.get(&position).cloned())
             };
-            let inputs = topology.inputs[position].iter().map(value).collect();
-            first[position] = specs.len();
+            let inputs = topology.inputs[position].iter().map(value);
+            if let Some(lowered) = inference.lowerings.done.get(&position) {
+                let inputs = inputs.collect();
+                values[position] = program.add_lowered(node, lowered, inputs);
+                continue;
+            }
+            let Some(op) = inference.ops[position].clone() else { continue };
+            let inputs = inputs.collect();
             let results = inference.outputs(position);
             let results = results.ok_or_else(|| Error::runtime("inference is unfinished"))?;
-            specs.extend(results.iter().cloned().map(Some));
+            values[position] = results.iter().map(|spec| program.add(Some(spec.clone()))).collect();
             let deferred = node.operation.as_ref().and_then(|operation| operation.deferred());
             let question =
                 deferred.filter(|d| d.volatile || host.rebinds).map(|deferred| Question {
@@ -88,24 +100,45 @@ impl Program {
                     inputs: inference.inputs(topology, position),
                     outputs: (!deferred.volatile).then(|| results.clone()),
                 });
-            let outputs = (first[position]..specs.len()).collect();
-            steps.push(Step {
-                node: node.clone(),
-                op,
-                inputs,
-                outputs,
-                question,
-                releases: SmallVec::new(),
-                gives_head: false,
-            });
+            program
+                .steps
+                .push(Step { question, ..Step::new(node, op, inputs, values[position].clone()) });
         }
-        let heads = if segment.is_last() {
-            topology.heads.iter().map(|head| first[head.node] + head.index).collect()
-        } else {
-            let outputs = |&n: &usize| first[n]..first[n] + topology.nodes[n].output_count();
-            segment.carried.iter().flat_map(outputs).collect()
+        let value = |edge: Edge| values[edge.node][edge.index];
+        program.heads = match segment.is_last() {
+            true => topology.heads.iter().copied().map(value).collect(),
+            false => segment.carried_outputs(topology).map(value).collect(),
         };
-        Ok(Program { steps, specs, constants: Vec::new(), zeros, heads })
+        Ok(program)
+    }
+
+    fn add(&mut self, spec: Option<Spec>) -> Value {
+        self.specs.push(spec);
+        self.specs.len() - 1
+    }
+
+    /// Adds the calls of a composite node, whose inputs are the first `values`, and gives its outputs.
+    fn add_lowered(
+        &mut self,
+        node: &Arc<Node>,
+        lowered: &Lowered,
+        mut values: Vec<Value>,
+    ) -> Values {
+        for Known { spec, constant } in &lowered.values[values.len()..] {
+            let value = self.add(Some(spec.clone()));
+            self.constants.extend(constant.clone().map(|constant| (value, constant)));
+            values.push(value);
+        }
+        for call in &lowered.calls {
+            let inputs = call.inputs.iter().map(|&input| values[input]).collect();
+            self.steps.push(Step::new(
+                node,
+                call.op.clone(),
+                inputs,
+                values[call.outputs.clone()].into(),
+            ));
+        }
+        lowered.outputs.iter().map(|&output| values[output]).collect()
     }
 
     pub(super) fn specs_of(&self, values: &[Value]) -> Specs {

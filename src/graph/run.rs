@@ -1,16 +1,19 @@
 //! Running a graph: finding or making its plan, and queueing that.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::infer_node::infer_op;
+use super::lower::elements;
 use super::plan::Plan;
 use super::program::{Host, Mode};
-use super::segment::is_call;
+use super::segment::{Segment, is_call};
 use super::{Answer, Edge, Graph, Inference, OnUnsized, Question, Topology};
 use crate::base::{Error, Result, Spec};
 use crate::engine::Reservation;
+use crate::lowering::{Input, Stepwise};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op, To};
 
@@ -20,6 +23,8 @@ enum Stage {
     Planned(Arc<Plan>, Vec<Op>),
     /// The next segment has no plan yet.
     Unplanned,
+    /// A dynamic node is being called.
+    Between(usize, Box<Stepwise>),
 }
 
 /// One run of a graph. Call [`Run::advance`] and answer its questions until it has none, and then
@@ -73,15 +78,28 @@ impl Run {
         let Some(previous) = self.previous.clone() else {
             return self.choose(self.graph.0.plans.find(|plan| self.fits(plan)));
         };
-        let nodes = &self.graph.topology()?.nodes;
-        let outputs =
-            |&node: &usize| (0..nodes[node].output_count()).map(move |index| Edge { node, index });
-        for (edge, array) in
-            previous.segment.carried.iter().flat_map(outputs).zip(&mut self.carried)
-        {
-            if previous.segment.awaited.contains(&edge) {
+        let (graph, segment) = (self.graph.clone(), &previous.segment);
+        let (topology, mut given) = (graph.topology()?, HashMap::new());
+        for (edge, array) in segment.carried_outputs(topology).zip(&mut self.carried) {
+            if segment.awaited.contains(&edge) {
                 *array = array.clone().sized()?;
             }
+            given.insert(edge, array.clone());
+        }
+        // Once the dynamic node has been called, its outputs follow those that are carried.
+        if let Some(node) = segment.dynamic.filter(|_| given.len() == self.carried.len()) {
+            let variables = topology.variables.iter().zip(&self.variables);
+            given.extend(
+                variables.filter_map(|(&node, x)| Some((Edge { node, index: 0 }, x.clone()?))),
+            );
+            let input = |edge: &Edge| match elements(topology, &segment.folded, *edge) {
+                Some(constant) => Input::Constant(constant),
+                None => Input::Array(given[edge].clone()),
+            };
+            let op = topology.nodes[node].operation.as_ref().and_then(|o| o.composite());
+            let op = op.expect("only a composite node is dynamic");
+            let call = Stepwise::new(op, topology.inputs[node].iter().map(input))?;
+            return Ok(Stage::Between(node, Box::new(call)));
         }
         let next = previous.next.lock().clone();
         self.choose(next.filter(|plan| self.fits(plan)))
@@ -102,15 +120,21 @@ impl Run {
 
     fn start_inference(&self) -> Result<Stage> {
         let topology = self.graph.topology()?;
-        let mut live = needed_nodes(topology, self.mode.tracked);
+        let mut live = topology.needed(self.mode.tracked);
         check_given(topology, &self.variables, &live)?;
-        let (start, carried) = (self.previous.as_ref())
-            .map_or((0, &[][..]), |plan| (plan.segment.nodes.end, &plan.segment.carried));
+        let previous = self.previous.as_ref().map(|plan| &plan.segment);
+        let start = previous.map_or(0, Segment::next_start);
+        let carried =
+            previous.iter().flat_map(|segment| segment.carried.iter().chain(&segment.dynamic));
         (0..start).filter(|&node| is_call(topology, node)).for_each(|node| live[node] = false);
-        carried.iter().for_each(|&node| live[node] = true);
+        carried.clone().for_each(|&node| live[node] = true);
         let given = self.variables.iter().map(|array| array.as_ref().map(NDArray::spec)).collect();
         let mut inference = Inference::over(&self.graph, given, live)?;
         inference.on_unsized = OnUnsized::Stop;
+        inference
+            .lowerings
+            .folded
+            .extend(previous.iter().flat_map(|segment| segment.folded.clone()));
         let mut specs = self.carried.iter().map(NDArray::declared_spec);
         for &node in carried {
             let count = topology.nodes[node].output_count();
@@ -127,13 +151,14 @@ impl Run {
                 self.stage = self.start_segment()?;
                 self.advance()
             }
+            Stage::Between(..) => Ok(None),
             Stage::Planned(plan, answers) => Ok((plan.volatile.get(answers.len()))
                 .and_then(|&step| plan.program.steps[step].question.clone())),
             Stage::Inferring(inference) => {
                 if let Some(question) = inference.advance()? {
                     return Ok(Some(question));
                 }
-                let start = self.previous.as_ref().map_or(0, |plan| plan.segment.nodes.end);
+                let start = self.previous.as_ref().map_or(0, |plan| plan.segment.next_start());
                 let mut plan = Plan::new(inference, self.mode, start)?;
                 // An answer holds the arrays of its operator's fields, which a plan must not keep.
                 let mut answers = Vec::new();
@@ -162,7 +187,7 @@ impl Run {
         let (plan, answers) = match &mut self.stage {
             Stage::Inferring(inference) => return inference.answer(Answer::Op(op)),
             Stage::Planned(plan, answers) => (plan, answers),
-            Stage::Unplanned => return Err(Error::runtime("nothing was asked")),
+            _ => return Err(Error::runtime("nothing was asked")),
         };
         let step = plan.volatile.get(answers.len()).map(|&step| &plan.program.steps[step]);
         let Some((step, Some(question))) = step.map(|step| (step, &step.question)) else {
@@ -194,6 +219,12 @@ impl Run {
         if let Some(question) = self.advance()? {
             let node = &self.graph.topology()?.nodes[question.node];
             return Err(Error::argument("only Julia can run it here").at(node));
+        }
+        if let Stage::Between(node, call) = &mut self.stage {
+            let node = &self.graph.topology()?.nodes[*node];
+            self.carried.extend(call.queue(&self.cx).map_err(|error| error.at(node))?);
+            self.stage = Stage::Unplanned;
+            return Ok(None);
         }
         let Stage::Planned(plan, answers) = &self.stage else {
             return Err(Error::runtime("the run has no plan"));
@@ -253,17 +284,4 @@ fn check_given(topology: &Topology, variables: &[Option<NDArray>], live: &[bool]
         )));
     }
     Ok(())
-}
-
-/// Which nodes the outputs depend on, and with `labels` their gradients too.
-fn needed_nodes(topology: &Topology, labels: bool) -> Vec<bool> {
-    let mut live = vec![false; topology.nodes.len()];
-    topology.heads.iter().for_each(|head| live[head.node] = true);
-    for (position, node) in topology.nodes.iter().enumerate().rev() {
-        let Some(operation) = node.operation.as_ref().filter(|_| live[position]) else { continue };
-        for (argument, edge) in topology.inputs[position].iter().enumerate() {
-            live[edge.node] |= labels || !operation.op.is_label(argument);
-        }
-    }
-    live
 }

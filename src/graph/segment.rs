@@ -2,10 +2,14 @@
 //!
 //! The nodes before that one are planned and queued. The run then waits for the size, and plans the
 //! rest in the same way. Most runs are a single segment.
+//!
+//! A *dynamic* node, whose calls depend on the elements of its inputs, cuts a run too. It belongs to
+//! no plan, and is called between two segments.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Edge, Inference, Topology};
+use super::{Constant, Edge, Inference, Topology};
 
 /// The nodes that one plan computes.
 pub(super) struct Segment {
@@ -15,6 +19,10 @@ pub(super) struct Segment {
     pub(super) carried: Vec<usize>,
     /// Those of the outputs whose sizes they need.
     pub(super) awaited: Vec<Edge>,
+    /// Those of the outputs that are constants.
+    pub(super) folded: HashMap<Edge, Constant>,
+    /// The dynamic node that follows it, if one does.
+    pub(super) dynamic: Option<usize>,
 }
 
 /// Whether the node at `position` is a call, and so neither a variable nor a constant.
@@ -39,17 +47,34 @@ impl Segment {
         };
         awaited.extend(heads.iter().enumerate().filter_map(repeated));
         let mut carried = Vec::new();
-        if !awaited.is_empty() {
+        let dynamic = Some(end).filter(|end| inference.lowerings.dynamic.contains(end));
+        if !awaited.is_empty() || dynamic.is_some() {
             let needed = read.iter().chain(heads).map(|edge| edge.node);
             carried
                 .extend(needed.filter(|&node| node < end && live[node] && is_call(topology, node)));
             carried.sort_unstable();
             carried.dedup();
         }
-        Segment { nodes: start..end, carried, awaited }
+        let folded = inference.lowerings.folded.iter();
+        let folded = folded.filter(|(edge, _)| carried.binary_search(&edge.node).is_ok());
+        let folded = folded.map(|(&edge, constant)| (edge, constant.clone())).collect();
+        Segment { nodes: start..end, carried, awaited, folded, dynamic }
     }
 
     pub(super) fn is_last(&self) -> bool {
-        self.awaited.is_empty()
+        self.awaited.is_empty() && self.dynamic.is_none()
+    }
+
+    /// Where the next segment starts.
+    pub(super) fn next_start(&self) -> usize {
+        self.nodes.end + usize::from(self.dynamic.is_some())
+    }
+
+    /// The outputs of the carried nodes, in order.
+    pub(super) fn carried_outputs(&self, topology: &Topology) -> impl Iterator<Item = Edge> {
+        let outputs = |&node: &usize| {
+            (0..topology.nodes[node].output_count()).map(move |index| Edge { node, index })
+        };
+        self.carried.iter().flat_map(outputs)
     }
 }

@@ -64,6 +64,21 @@ impl Topology {
         Ok(this)
     }
 
+    /// Which nodes the outputs depend on, and with `labels` their gradients too.
+    pub(crate) fn needed(&self, labels: bool) -> Vec<bool> {
+        let mut live = vec![false; self.nodes.len()];
+        self.heads.iter().for_each(|head| live[head.node] = true);
+        for (position, node) in self.nodes.iter().enumerate().rev() {
+            let Some(operation) = node.operation.as_ref().filter(|_| live[position]) else {
+                continue;
+            };
+            for (argument, edge) in self.inputs[position].iter().enumerate() {
+                live[edge.node] |= labels || !operation.op.is_label(argument);
+            }
+        }
+        live
+    }
+
     pub(crate) fn output_name(&self, edge: Edge) -> String {
         self.nodes[edge.node].output_name(edge.index)
     }

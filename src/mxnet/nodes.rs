@@ -42,6 +42,7 @@ pub(crate) fn annotated(name: String, annotations: Attrs, origin: Origin) -> Arc
         dtype: text("__dtype__").and_then(|code| DType::from_code(code.parse().ok()?)),
         dims: text("__shape__").and_then(open_dims),
         storage: storage.unwrap_or_default(),
+        is_binding: false,
     };
     Node::variable(name, declared, annotations, origin)
 }

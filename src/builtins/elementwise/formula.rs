@@ -7,7 +7,7 @@ use super::fused::{Compiled, Scalars};
 use crate::base::{DType, Result};
 use crate::kernels::expr::{Builder, Expr, Func, Scalar};
 use crate::ndarray::NDArray;
-use crate::operator::Context;
+use crate::operator::{Context, Operator};
 
 /// Computes an element from those of the arrays and from the scalars.
 pub(super) type Build = for<'a> fn(&[Expr<'a>], &[Expr<'a>]) -> Expr<'a>;
@@ -63,6 +63,18 @@ impl Formula {
         let scalars: Scalars = scalars.iter().copied().map(Scalar::Float).collect();
         self.compiled(inputs.iter().map(NDArray::dtype), &scalars, Some(target.dtype()))?
             .apply_into(cx, target, inputs, &scalars)
+    }
+
+    /// The formula as an operator for arrays of these types. Its result is cast to `result` if that
+    /// is given.
+    pub(crate) fn operator(
+        &self,
+        inputs: &[DType],
+        scalars: &[f64],
+        result: Option<DType>,
+    ) -> Result<impl Operator + use<>> {
+        let scalars: Scalars = scalars.iter().copied().map(Scalar::Float).collect();
+        Ok(self.compiled(inputs.iter().copied(), &scalars, result)?.operator(scalars))
     }
 
     /// The program for these types, with its result cast to `result` if that is given.

@@ -56,6 +56,11 @@ impl Compiled {
         cx.invoke(op, inputs, To::New).map(only)
     }
 
+    /// The operator that `apply` calls.
+    pub(super) fn operator(&'static self, scalars: Scalars) -> impl Operator + use<> {
+        Fused { compiled: self, scalars, shape: None }
+    }
+
     /// Queues the program to overwrite `target`, to whose shape `inputs` must broadcast.
     pub(crate) fn apply_into(
         &'static self,

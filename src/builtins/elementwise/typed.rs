@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use super::formula::Formula;
 use super::fused::{Compiled, Scalars, TRAITS, common_shape};
 use crate::base::{DType, Device, Error, Result, Shape, Spec, Tensor};
-use crate::kernels::expr::Scalar;
+use crate::kernels::expr::{Program, Scalar};
 use crate::ndarray::NDArray;
 use crate::operator::{
     Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, expect, known,
@@ -140,6 +140,14 @@ impl Elementwise {
             _ => data,
         });
         Ok((self.formula.compiled((0..count).map(dtype), &scalars, Some(result))?, scalars))
+    }
+
+    /// What it computes for inputs whose types `dtype` gives.
+    pub(crate) fn program(
+        &self,
+        dtype: impl Fn(usize) -> DType,
+    ) -> Result<(&Program, Vec<Scalar>)> {
+        self.bind(dtype).map(|(compiled, scalars)| (compiled.program(), scalars.to_vec()))
     }
 
     /// The shape under which a condition of shape `given` broadcasts to `shape`, if that differs.

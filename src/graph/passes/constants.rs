@@ -9,4 +9,9 @@ pub(super) fn bind(program: &mut Program, _: Mode) {
         program.constants.push((step.outputs[0], constant.clone()));
         false
     });
+    // Most have only served to fold others.
+    let mut is_used = vec![false; program.specs.len()];
+    let inputs = program.steps.iter().flat_map(|step| &step.inputs);
+    inputs.chain(&program.heads).for_each(|&value| is_used[value] = true);
+    program.constants.retain(|&(value, _)| is_used[value]);
 }

@@ -118,7 +118,6 @@ impl Selection<'_> {
 }
 
 /// Writes `values` to the vector `y` at the `Int64` `offsets`, which are distinct and inside it.
-#[cfg(feature = "julia")]
 pub(crate) fn put(gpu: &Queue, offsets: &Tensor, values: &Tensor, y: &mut TensorMut) -> Result<()> {
     let kind = type_name(y.dtype());
     let scalars = &[("void*", y.as_mut_ptr() as u64)];

@@ -1,0 +1,116 @@
+//! Calling a composite operator that reads values, a piece at a time.
+
+use std::collections::HashMap;
+
+use smallvec::smallvec;
+
+use super::{Composite, Constant, End, Known, Lowering};
+use crate::base::{Layout, Result, Shape, Spec};
+use crate::kernels::copy;
+use crate::ndarray::NDArray;
+use crate::operator::{Arrays, Context, Forward, Operator, Specs, To, Traits, known, only};
+
+/// Copies an array to a vector whose length is left to the data. Whoever has waited for that length
+/// has also waited for the elements.
+struct Reveal;
+
+impl Operator for Reveal {
+    fn name(&self) -> &str {
+        "read"
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { differentiable: false, resizes: true, ..Traits::BUILTIN }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        Ok(smallvec![Spec::new(known(inputs, 0)?.dtype, [Shape::UNKNOWN])])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let x = run.inputs[0];
+        let layout = Layout::dense(x.shape().clone());
+        copy(None, &x, &mut run.resize(0, [x.shape().count()].into())?.view(&layout))
+    }
+}
+
+pub(crate) enum Input {
+    Array(NDArray),
+    Constant(Constant),
+}
+
+/// One call of a composite operator, which stops wherever its recipe reads a value.
+pub(crate) struct Stepwise {
+    op: Composite,
+    lowering: Lowering,
+    arrays: HashMap<usize, NDArray>,
+    /// The value that the recipe waits for, and the copy that will show it.
+    awaited: Option<(usize, NDArray)>,
+}
+
+impl Stepwise {
+    pub(crate) fn new(op: &Composite, inputs: impl Iterator<Item = Input>) -> Result<Stepwise> {
+        let mut arrays = HashMap::new();
+        let known = |(position, input)| match input {
+            Input::Constant(constant) => Known { spec: constant.spec(), constant: Some(constant) },
+            Input::Array(array) => {
+                Known { spec: arrays.entry(position).or_insert(array).spec(), constant: None }
+            }
+        };
+        let lowering = Lowering::new(inputs.enumerate().map(known).collect())?;
+        Ok(Stepwise { op: op.clone(), lowering, arrays, awaited: None })
+    }
+
+    fn array(&self, cx: &Context, value: usize) -> Result<NDArray> {
+        match &self.lowering.values.borrow()[value].constant {
+            Some(constant) => constant.value(cx),
+            None => Ok(self.arrays[&value].clone()),
+        }
+    }
+
+    /// Queues what it can, and gives the outputs once it has queued everything. Until then the error
+    /// is `Unsized`, and the caller waits and calls this again. It may do so after any other error too.
+    pub(crate) fn queue(&mut self, cx: &Context) -> Result<Vec<NDArray>> {
+        loop {
+            if let Some((value, copy)) = &self.awaited {
+                let shape = self.lowering.values.get_mut()[*value].spec.shape.clone();
+                let elements = copy.clone().sized()?.view(Layout::dense(shape));
+                // SAFETY: the call that made the copy has finished, and nothing else knows of it.
+                self.lowering.readings.insert(*value, unsafe { Constant::adopt(elements) });
+                self.awaited = None;
+            }
+            let end = self.lowering.advance(&self.op)?;
+            self.queue_calls(&cx.lazy())?;
+            match end {
+                End::Reads(value) => {
+                    let source = cx.on_host(&self.arrays[&value])?;
+                    self.awaited = Some((value, only(cx.invoke(Reveal, &[source], To::New)?)));
+                }
+                End::Outputs(outputs) => {
+                    // Each result is an array of its own.
+                    return outputs.iter().map(|&y| cx.copy(&self.array(cx, y)?)).collect();
+                }
+            }
+        }
+    }
+
+    fn queue_calls(&mut self, cx: &Context) -> Result<()> {
+        let mut calls = self.lowering.calls.take().into_iter();
+        while let Some(call) = calls.as_slice().first() {
+            let inputs: Result<Arrays> = call.inputs.iter().map(|&x| self.array(cx, x)).collect();
+            match inputs.and_then(|inputs| cx.invoke(&call.op, &inputs, To::New)) {
+                Ok(outputs) => self.arrays.extend(call.outputs.clone().zip(outputs)),
+                Err(error) => {
+                    self.lowering.calls.get_mut().extend(calls);
+                    return Err(error);
+                }
+            }
+            calls.next();
+        }
+        for value in self.lowering.loops.get_mut().spent.drain(..) {
+            self.arrays.remove(&value);
+            self.lowering.readings.remove(&value);
+        }
+        Ok(())
+    }
+}
