@@ -9,6 +9,7 @@ export conv, maxpool, meanpool, batchnorm, dropout
 export OperatorError, synchronize, recover!, free!, memory_stats
 export Graph, Variable, init_params, register_op
 export load_arrays, save_arrays, load_graph, save_graph, load_checkpoint, save_checkpoint
+export load_onnx, save_onnx
 export SGD, Adam, update!, KVStore, init!, pull!, setupdater!
 export load_library, optimize_for
 export cpu, gpu, device, to_device, CudaKernel, launch!

@@ -38,6 +38,8 @@ mod formats;
 
 mod mxnet;
 
+mod onnx;
+
 mod extension;
 
 mod training;

@@ -7,9 +7,10 @@ const CUSTOM_LOCK = ReentrantLock()
 """
     register_op(name, T)
 
-Makes the `NativeOp` type `T` the operator of `Custom` nodes whose `op_type` is `name`, for
-loading and saving graphs. A package calls it in its `__init__`, since its top level runs only while it
-precompiles.
+Makes the `NativeOp` type `T` the operator called `name` in files, for loading and saving graphs. That is
+the `op_type` of MXNet's `Custom` nodes, an ONNX operator such as `"com.microsoft::Gelu"`, or an operator
+of either format that the engine lacks. A package calls it in its `__init__`, since its top level runs
+only while it precompiles.
 
 A node's attributes are the fields of `T` by name, converted to their types: numbers, `Bool`,
 strings, symbols, enums, `nothing`, and tuples or vectors of these. With `@kwdef`, an

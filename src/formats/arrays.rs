@@ -8,7 +8,7 @@ use std::path::Path;
 use super::atomic::Staged;
 use super::source::{Source, check_rank};
 use super::{ArrayList, params, safetensors};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Tensor};
 use crate::engine::{Blocking, Engine, Reading, Scope, Signal};
 use crate::ndarray::NDArray;
 use crate::operator::Context;
@@ -104,6 +104,13 @@ impl Blocking for Snapshot {
 }
 
 impl Snapshot {
+    /// The arrays, which must be dense, or the failure of one. The signal must have been raised.
+    pub(crate) fn tensors(&self) -> Result<Vec<Tensor<'_>>> {
+        self.reading.check()?;
+        // SAFETY: `reading` holds the variable of every array, as its check has shown.
+        self.list.arrays.iter().map(|array| unsafe { array.tensor() }).collect()
+    }
+
     /// Writes the arrays beside `path`, in the format that its extension names, or reports the
     /// failure of one of them. The signal must have been raised.
     pub(crate) fn stage(&self, path: &Path) -> Result<Staged> {
@@ -119,8 +126,7 @@ impl Snapshot {
             let values = values.collect::<Result<Vec<_>>>()?;
             return Staged::new(path, |out| params::write(out, &values, names.unwrap_or(&[])));
         }
-        let tensors = arrays.map(tensor).collect::<Result<Vec<_>>>();
-        let tensors = tensors.map_err(|error| error.at("safetensors").at(path.display()))?;
+        let tensors = self.tensors().map_err(|error| error.at("safetensors").at(path.display()))?;
         let reserved = safetensors::RESERVED_NAME;
         if names.is_some_and(|names| names.iter().any(|name| name == reserved)) {
             let error = Error::argument(format!("the format reserves the name {reserved:?}"));

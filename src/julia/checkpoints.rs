@@ -11,16 +11,19 @@ use super::waits::Ticket;
 use crate::base::Error;
 use crate::extension;
 use crate::graph::{Attrs, Graph};
-use crate::mxnet::symbol::{CUSTOM, Description, Document, FIELD_TYPES};
-use crate::mxnet::{checkpoint, is_annotation};
+use crate::mxnet::symbol::{CUSTOM, CUSTOM_TYPE, Description, Document, FIELD_TYPES};
+use crate::mxnet::{REGISTRY, checkpoint, is_annotation};
 use crate::ndarray::NDArray;
 use crate::operator::Op;
 
-/// The name and attributes of a `Custom` node, which together decide its operator.
+/// The name and attributes of a node that may be a Julia operator, which together decide that. An
+/// operator that we lack counts as a `Custom` node of that type.
 fn custom(node: &Description) -> Option<(String, Attrs)> {
-    let attrs = node.attrs.iter().filter(|(key, _)| !is_annotation(key) || *key == FIELD_TYPES);
-    let attrs = attrs.map(|(key, value)| (key.clone(), value.clone()));
-    (node.op.as_deref() == Some(CUSTOM)).then(|| (node.name.clone(), attrs.collect()))
+    let op = node.op.as_ref().filter(|op| REGISTRY.get(op).is_none())?;
+    let mut attrs = node.attrs.clone();
+    attrs.retain(|key, _| !is_annotation(key) || key == FIELD_TYPES);
+    attrs.extend((op != CUSTOM).then(|| (CUSTOM_TYPE.to_owned(), op.clone())));
+    Some((node.name.clone(), attrs))
 }
 
 export! {
@@ -46,8 +49,9 @@ export! {
         let refused = refused.into_iter().map(|(key, reason)| (key, Err(Error::argument(reason))));
         let made = made.into_iter().map(|(key, op)| (key, Ok(op)));
         let customs: HashMap<_, _> = made.chain(refused).collect();
-        document.build(&mut |node, bodies| match custom(node) {
-            Some(key) => customs.get(&key).cloned().transpose(),
+        document.build(&mut |node, bodies| match custom(node).and_then(|key| customs.get(&key)) {
+            Some(op) => op.clone().map(Some),
+            None if node.op.as_deref() == Some(CUSTOM) => Ok(None),
             None => extension::resolve(node, bodies),
         })
     }
@@ -64,7 +68,11 @@ export! {
             let node = &mut document.nodes[position];
             node.attrs.retain(|key, _| is_annotation(key) && key != FIELD_TYPES);
             node.attrs.extend(attrs);
-            node.op = Some(op);
+            if op == CUSTOM && node.op.as_ref().is_some_and(|own| own != CUSTOM) {
+                node.attrs.remove(CUSTOM_TYPE);
+            } else {
+                node.op = Some(op);
+            }
         }
         Ok(Arc::new(document))
     }

@@ -10,6 +10,7 @@ use crate::callback::Root;
 use crate::graph::{
     Answer, Attrs, Deferred, Graph, Host, Inference, Node, OnUnsized, Question, Run,
 };
+use crate::graph::{Replacement, Target};
 use crate::mxnet::{self, REGISTRY};
 use crate::ndarray::NDArray;
 use crate::operator::Op;
@@ -194,6 +195,20 @@ export! {
     /// Queues a segment of a run that has no question, and gives the outputs if that was the last.
     fn nativeops_graph_queue(run: Arc<Mutex<Run>>) -> Option<Vec<NDArray>> {
         run.lock().queue_segment()
+    }
+
+    /// Each target is a kind of node if it is marked so, and otherwise a name.
+    fn nativeops_graph_start_replacement(graph: Graph, targets: Vec<(bool, String)>) -> Arc<Mutex<Replacement>> {
+        let target = |(is_kind, text)| if is_kind { Target::Kind(text) } else { Target::Name(text) };
+        Ok(Arc::new(Mutex::new(Replacement::new(&graph, targets.into_iter().map(target).collect())?)))
+    }
+
+    /// Takes what replaces the last node, if there was one. Gives the next node's target and inputs,
+    /// or else the new graph.
+    fn nativeops_graph_replace(replacement: Arc<Mutex<Replacement>>, last: Option<Graph>) -> Reply {
+        let mut replacement = replacement.lock();
+        last.iter().try_for_each(|graph| replacement.put(graph))?;
+        replacement.advance()?.map_or_else(|| Ok(replacement.finish()?.to_julia()), |next| Ok(next.to_julia()))
     }
 
     /// Each built-in operator's name and aliases.

@@ -36,6 +36,7 @@ mod graphs;
 mod handle;
 mod keeper;
 mod memory;
+mod onnx;
 mod operators;
 mod reply;
 mod sparse;

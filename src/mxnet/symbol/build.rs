@@ -52,7 +52,11 @@ impl Obstacles {
         let register = "call register_op for each; a package must do that in its __init__, since a \
                         call at its top level runs only while it precompiles";
         let unknown = [
-            listed(self.operators, "unknown operators", "load the library that defines each"),
+            listed(
+                self.operators,
+                "unknown operators",
+                "load the library that defines each, or write it as a NativeOp and call register_op",
+            ),
             listed(self.custom, "unregistered Custom types", register),
         ];
         let errors = unknown.into_iter().flatten().chain(self.faults.into_iter().map(placed));
@@ -174,7 +178,13 @@ fn resolve(
     let mut attrs = node.attrs.clone();
     attrs.retain(|key, _| !is_annotation(key));
     let operation = match resolver(node, &subgraphs)? {
-        Some(op) => Operation::new(op, name, attrs),
+        Some(op) => {
+            let mut operation = Operation::new(op, name, attrs);
+            if operation.deferred().is_some() {
+                operation.attrs.entry(CUSTOM_TYPE.to_owned()).or_insert_with(|| name.to_owned());
+            }
+            operation
+        }
         None if REGISTRY.get(name).is_some() => {
             attrs.retain(|key, _| old_annotation(key).is_none());
             builtin(name, attrs)?

@@ -1,0 +1,93 @@
+//! Normalisation.
+
+use crate::base::{Error, Result};
+use crate::kernels::cpu::reduce::Fold;
+use crate::lowering::{Slide, Value, map};
+use crate::onnx::call::{Call, axes};
+use crate::onnx::registry::{Entry, many, one};
+
+#[rustfmt::skip]
+pub(super) static ENTRIES: [Entry; 8] = [
+    many("BatchNormalization", "x:2+ scale bias #mean #variance; epsilon=1e-5 momentum=0.9 spatial=1 training_mode=0", batch).widened(),
+    many("LayerNormalization", "x scale bias?; axis=-1 epsilon=1e-5 stash_type:type", layer),
+    one("RMSNormalization", "x scale; axis=-1 epsilon=1e-5 stash_type:type", root_mean_square).widened(),
+    one("InstanceNormalization", "x:2+ scale bias; epsilon=1e-5", |n| n[0].group_norm(n[0].shape()[1], [n[1], n[2]], n.float("epsilon"))).widened(),
+    one("GroupNormalization", "x:2+ scale:1 bias:1; num_groups:int! epsilon=1e-5 stash_type:type", group).widened(),
+    one("MeanVarianceNormalization", "x; axes:ints epsilon=1e-9", mean_variance).widened(),
+    one("LpNormalization", "x; axis=-1 p=2", unit_length).widened(),
+    one("LRN", "x:2+; size:int! alpha=1e-4 beta=0.75 bias=1.0", local_response).widened(),
+];
+
+fn batch<'a>(n: &Call<'a>) -> Result<Vec<Value<'a>>> {
+    let (x, eps, momentum) = (n[0], n.float("epsilon"), n.float("momentum"));
+    let own = &x.shape()[1..if n.flag("spatial") { 2 } else { x.rank() }];
+    let [scale, shift, mean, variance] =
+        [1, 2, 3, 4].map(|i| n[i].expect(own)?.trailing(x.rank() - 1 - own.len()));
+    let (affine, stored) = ([scale?, shift?], [mean?, variance?]);
+    if !n.flag("training_mode") && n.node.outputs.len() == 1 {
+        return Ok(vec![x.standardize(stored, affine, eps)?]);
+    }
+    let moments = x.moments(&Vec::from_iter((0..1).chain(1 + own.len()..x.rank())))?;
+    let moved = |old: Value<'a>, new: Value<'a>| {
+        map!(old, new; momentum => old * momentum + new * (1.0 - momentum))?.reshape(own)
+    };
+    Ok(vec![
+        x.standardize(moments, affine, eps)?,
+        moved(stored[0], moments[0])?,
+        moved(stored[1], moments[1])?,
+    ])
+}
+
+fn layer<'a>(n: &Call<'a>) -> Result<Vec<Value<'a>>> {
+    let (axis, eps) = (n.axis()?, n.float("epsilon"));
+    let y = n[0].layer_norm(axis, [n[1], n.or_full(2, &[], 0.0)?], eps)?;
+    if n.node.outputs.len() == 1 {
+        return Ok(vec![y]);
+    }
+    let [mean, variance] = n[0].widen()?.moments(&Vec::from_iter(axis..y.rank()))?;
+    Ok(vec![y, mean, map!(variance; eps => 1.0 / (variance + eps).sqrt())?])
+}
+
+fn root_mean_square<'a>(n: &Call<'a>) -> Result<Value<'a>> {
+    let (x, scale, eps) = (n[0], n[1], n.float("epsilon"));
+    let square = map!(x => x * x)?.mean(&Vec::from_iter(n.axis()?..x.rank()), true)?;
+    let factor = map!(square; eps => 1.0 / (square + eps).sqrt())?;
+    map!(x, factor, scale => x * factor * scale)
+}
+
+/// Version 18 has a scale and a bias for each group, and later ones for each channel.
+fn group<'a>(n: &Call<'a>) -> Result<Value<'a>> {
+    let groups = n.size("num_groups")?;
+    let times =
+        if n.node.version < 21 && n[1].count() == groups { n[0].shape()[1] / groups } else { 1 };
+    n[0].group_norm(
+        groups,
+        [n[1].repeat_each(0, times)?, n[2].repeat_each(0, times)?],
+        n.float("epsilon"),
+    )
+}
+
+fn mean_variance<'a>(n: &Call<'a>) -> Result<Value<'a>> {
+    let (x, eps) = (n[0], n.float("epsilon"));
+    let [mean, variance] = x.moments(&axes(&n.ints("axes").unwrap_or(vec![0, 2, 3]), x.rank())?)?;
+    map!(x, mean, variance; eps => (x - mean) / (variance.sqrt() + eps))
+}
+
+fn unit_length<'a>(n: &Call<'a>) -> Result<Value<'a>> {
+    let fold = match n.int("p") {
+        1 => Fold::Norm1,
+        2 => Fold::Norm2,
+        p => return Err(Error::argument(format!("p is {p}, but must be 1 or 2"))),
+    };
+    let (x, norm) = (n[0], n[0].reduce(fold, &[n.axis()?], true)?);
+    map!(x, norm => (x / norm).only_if(norm.ne(0.0)))
+}
+
+fn local_response<'a>(n: &Call<'a>) -> Result<Value<'a>> {
+    let (x, kernel) = (n[0], n.size("size")?);
+    let pads = [(kernel as i64 - 1) / 2, kernel as i64 / 2];
+    let slide = Slide { kernel, stride: 1, dilation: 1, pads, round_up: false };
+    let near = map!(x => x * x)?.windows(1, slide)?.mean(&[2], false)?;
+    let (alpha, beta, bias) = (n.float("alpha"), n.float("beta"), n.float("bias"));
+    map!(x, near; alpha, beta, bias => x * (bias + alpha * near).pow(-beta))
+}

@@ -1,0 +1,141 @@
+# ONNX files and `replace`, from Julia. test/peers compares the operators with ONNX Runtime's.
+
+include("../support/errors.jl")
+
+@kwdef struct Shift <: NativeOp
+    by::Float32 = 1
+    exact::Float64 = 1 / 3
+    axes::Tuple{Int, Int} = (1, 2)
+    on::Bool = true
+    label::String = "7"
+end
+
+NativeOps.forward(op::Shift, (x,), (y,)) = y .= x .+ op.by
+NativeOps.backward(::Shift, (dy,), _, _, (dx,)) = dx .= dy
+
+const X = Float32[1 -2; -3 4]
+const W = Dict(:w => NDArray(Float32[1 0; 1 1]))
+
+function reloaded(net, params = W)
+    path = tempname()
+    save_onnx(path, net, params; x = (2, :batch))
+    return load_onnx(path)
+end
+
+layer() = operator("relu")(Variable(:w) * Variable(:x); name = :act)
+fields(net) = [node.object for node in NativeOps.graph_nodes(net; only_julia = true)]
+
+@testset "a saved graph loads with its names, weights and free sizes" begin
+    net, params = reloaded(layer() .* 2)
+    @test collect(keys(params)) == [:w] && Set(list_arguments(net)) == Set([:x, :w])
+    @test Array(net(params; x = X)) == [2 0; 0 4]
+    @test Array(net[:act_output](params; x = [X X])) == [1 0 1 0; 0 2 0 2]
+    @test Array(only(gradient(p -> sum(net(p; x = X)), params))[:w]) == [2 -6; -4 8]
+    @test says(
+        caught(() -> net(params; x = [X; X])),
+        DimensionMismatch,
+        "variable x",
+        "(2, ?)",
+    )
+    @test says(
+        caught(() -> net(params; x = [1 2; 3 4])),
+        ArgumentError,
+        "variable x",
+        "Float32",
+    )
+    @test says(caught(() -> save_graph(tempname(), net)), ArgumentError, "MXNet")
+end
+
+@testset "what cannot be saved leaves the old file" begin
+    path = tempname()
+    write(path, "old")
+    unsaved(net, params; sizes...) = caught(() -> save_onnx(path, net, params; sizes...))
+    @test says(unsaved(layer(), W), ArgumentError, "nothing is given for x")
+    @test says(unsaved(layer(), (;); x = (2, 2)), ArgumentError, "nothing is given for w")
+    @test says(unsaved(layer(), W; x = (3, :batch)), ArgumentError, "inference failed")
+    @test says(
+        unsaved(operator("gamma")(layer()), W; x = (2, 2)),
+        ArgumentError,
+        "no operator",
+        "Gamma",
+    )
+    @test says(unsaved(Shift()(layer()), W; x = (2, 2)), ArgumentError, "register_op")
+    failed = operator("take"; mode = "raise")(W[:w], NDArray(Float32[0, 9]))
+    @test unsaved(layer(), (; w = failed); x = (2, 2)) isa OperatorError
+    @test read(path, String) == "old"
+    @test says(caught(() -> load_onnx(path)), ArgumentError, path)
+end
+
+@testset "replace" begin
+    for (net, kind) in ((layer(), "relu"), (first(reloaded(layer())), "Relu")), target in (
+            kind,
+            :act_output,
+        )
+        changed = replace(net, target => Shift())
+        @test Array(changed(W; x = X)) == [2 -1; -1 3]
+        @test list_outputs(changed) == [:act_output]
+        @test Array(net(W; x = X)) == [1 0; 0 2]
+    end
+    twice = relu.(layer() .- 1)
+    @test Array(replace(twice, "relu" => -)(W; x = X)) == [2 -1; -1 3]
+    @test Array(replace(twice, :act => identity, "relu" => x -> x .* x)(W; x = X)) ==
+        [0 9; 9 1]
+    @test says(
+        caught(() -> replace(twice, "Relu" => -)),
+        ArgumentError,
+        "no Relu node",
+        "relu",
+    )
+    @test says(caught(() -> replace(twice, :w => -)), ArgumentError, "variable")
+    @test says(
+        caught(() -> replace(twice, :act => Returns(1))),
+        ArgumentError,
+        "must give a Graph",
+    )
+    halves = operator("SliceChannel"; num_outputs = 2)(Variable(:x))
+    @test says(
+        caught(() -> replace(halves, "SliceChannel" => -)),
+        ArgumentError,
+        "output 2 is used",
+    )
+end
+
+@testset "a Julia operator stands in for a missing one" begin
+    op, path = Shift(; by = 0.1, axes = (3, 4), on = false), tempname()
+    for name in ("shift", "com.example::Shift")
+        register_op(name, Shift)
+        net, params = reloaded(op(layer()))
+        @test fields(net) == fields(first(reloaded(net))) == [op]
+        @test Array(net(params; x = X)) == [1 0; 0 2] .+ 0.1f0
+    end
+    save_onnx(path, op(layer()), W; x = (2, :batch))
+    write(path, replace(read(path, String), "Shift" => "Other"))
+    @test says(
+        caught(() -> load_onnx(path)),
+        ArgumentError,
+        "register_op(\"com.example::Other\", T)",
+    )
+
+    save_graph(path, operator("negative")(Variable(:x)))
+    write(
+        path,
+        replace(
+            read(path, String),
+            "\"op\": \"negative\"" =>
+                "\"op\": \"_contrib_shift\", \"attrs\": {\"by\": \"2\"}",
+        ),
+    )
+    @test says(
+        caught(() -> load_graph(path)),
+        ArgumentError,
+        "_contrib_shift",
+        "register_op",
+    )
+    register_op("_contrib_shift", Shift)
+    @test Array(load_graph(path)(; x = X)) == X .+ 2
+    save_graph(path, load_graph(path))
+    @test occursin(
+        r"\"op\": \"_contrib_shift\".*\"attrs\": {\"by\": \"2\"}",
+        read(path, String),
+    )
+end
