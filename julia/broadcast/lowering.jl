@@ -54,15 +54,17 @@ Base.@nospecializeinfer function emit!(out::Lowering, word::String, @nospecializ
     return T
 end
 
-# Appends the operand of type `X` that the code `source` gives. Returns the type of its elements,
-# or `nothing` if the engine cannot compute them.
+# Appends the operand of type `X` that `source` gives, as code or as a word of the kernel. Returns the
+# type of its elements, or `nothing` if the engine cannot compute them.
 Base.@nospecializeinfer function lower!(
     out::Lowering,
     @nospecialize(X),
     @nospecialize(source),
 )
     isconcretetype(X) || return nothing
-    if X <: Broadcasted
+    if source isa String
+        return emit!(out, source, X)
+    elseif X <: Broadcasted
         types = collect(Any, fieldtypes(fieldtype(X, :args)))
         sources = Any[:($source.args[$index]) for index in eachindex(types)]
         return lower_call!(out, type_parameters(X)[3], types, sources)

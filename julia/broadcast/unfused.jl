@@ -1,5 +1,5 @@
-# Dot expressions that the engine does not know whole. Each function that it lacks runs in Julia, and
-# what lies around those is still fused.
+# Dot expressions that the engine does not know whole. A function that it lacks and that cannot be traced
+# runs in Julia, and what lies around it is still fused.
 
 @inline function unfused(bc::Broadcasted)
     T, dims = inferred_element(bc), map(length, axes(bc))
@@ -51,6 +51,8 @@ Base.@nospecializeinfer function run_unfused(
     @nospecialize(like),
 )
     isempty(ndarrays_of(bc)) && return compute_now(bc, T, dims, like)
+    traced = is_element(T) || !isconcretetype(T) ? queue_traced(bc, T, like) : nothing
+    traced === nothing || return traced
     is_known = haskey(KERNELS, typeof(bc.f)) || bc.f isa Type || bc.f === Base.literal_pow
     args = operands_of(bc)
     # Functions that may share state must take turns element by element, as they do in Base.

@@ -10,6 +10,7 @@ using Base: kwarg_decl, loaded_modules_array, method_argnames, setindex_shape_ch
 using Base: add_sum, mul_prod
 using Base.Broadcast: broadcast_shape, check_broadcast_axes
 using Core: Builtin, MethodInstance, SSAValue, SimpleVector, SlotNumber, TypeName, Typeof
+using Core: GotoIfNot, GotoNode, NewvarNode, ReturnNode
 using LinearAlgebra: AdjOrTrans, BlasInt, PivotingStrategy
 using Random: CloseOpen01
 using Serialization: serialize_cycle_header, serialize_type
@@ -352,26 +353,45 @@ end
 # Whether Julia made this name up, as it does for a closure.
 is_generated_name(name::Symbol) = startswith(string(name), '#')
 
-# The statements of `method` and the names of its variables, or `nothing` if it is generated.
+# The statements of `method` and the names of its variables, or `nothing` if it is always generated.
 function lowered_code(method::Method)
-    isdefined(method, :generator) && return nothing
     isdefined(method, :source) && method.source !== nothing || return nothing
     info = Base.uncompressed_ast(method)
     return info.code, info.slotnames
 end
 
+# The method that a call of this signature runs and the values of its type variables, or `nothing`.
+function method_for(signature::Type)
+    found = Base._which(signature; raise = false)
+    return found === nothing ? nothing : (found.method, collect(Any, found.sparams))
+end
+
+# The built-in functions behind `f(xs...)` and `ifelse`, and others that depend on their arguments alone.
+const apply_iterate, builtin_ifelse = Core._apply_iterate, Core.ifelse
+const PURE_BUILTINS = (
+    typeof,
+    isa,
+    ===,
+    <:,
+    typeassert,
+    nfields,
+    fieldtype,
+    Core.apply_type,
+    Base.not_int,
+)
+
 is_handler(statement) = Meta.isexpr(statement, :enter) ||
     (isdefined(Core, :EnterNode) && statement isa Core.EnterNode)
 
-is_return_of(statement, value) = statement isa Core.ReturnNode &&
+is_return_of(statement, value) = statement isa ReturnNode &&
     isdefined(statement, :val) &&
     statement.val === value
 
 # The statements that can run after `statement`, which stands at `at`, unless it throws.
 function successors(statement, at::Int)
-    statement isa Core.GotoNode && return [statement.label]
-    statement isa Core.GotoIfNot && return [statement.dest, at + 1]
-    return statement isa Core.ReturnNode ? Int[] : [at + 1]
+    statement isa GotoNode && return [statement.label]
+    statement isa GotoIfNot && return [statement.dest, at + 1]
+    return statement isa ReturnNode ? Int[] : [at + 1]
 end
 
 @specialize

@@ -25,7 +25,8 @@ function rehearse(::Type{T}) where {T}
     params.W .-= T(0.1) .* grad[1].W
     Array(gradient(sum, x)[1])
     foreach(at -> wait(gradient(sum ∘ DerivedRehearsal(), at)[1]), (x, params.b))
-    wait((v -> v + 1).(tanh.(x.^2)) .* 2)
+    wait((v -> v > 0 ? oftype(v, π) * v^2 : v).(x))
+    wait(sinpi.(tanh.(x.^2)) .* 2)
     keep_pace()
     return synchronize()
 end

@@ -16,11 +16,22 @@ use crate::kernels::expr::{Builder, Expr, Fault, Func, Func::*};
 /// | `irrational:Float64` | the next scalar, which takes the floating-point type that it meets |
 /// | `NAME,N:T` | Base's function `NAME` of the last `N` values, whose result has type `T` |
 /// | `literal_pow,P:T` | the last value to the literal power `P` |
+/// | `let` | takes the last value away, and gives it the next index |
+/// | `value,I:T` | the value with the index `I` |
+/// | `when` | takes the last value away, a `Bool`; until the next `let`, functions fail only where it holds |
 pub(super) fn compile_dot_expression(text: &str) -> Result<Compiled> {
     let builder = Builder::default();
     let (mut stack, mut scalars): (Vec<Expr>, _) = (Vec::new(), 0..);
     let mut scalar = |dtype| builder.scalar(scalars.next().unwrap_or_default(), dtype);
+    let mut named = Vec::new();
     for word in text.split_whitespace() {
+        if matches!(word, "let" | "when")
+            && let Some(last) = stack.pop()
+        {
+            builder.fail_only_where((word == "when").then_some(last));
+            named.extend((word == "let").then_some(last));
+            continue;
+        }
         let mut value = || {
             let (head, dtype) = word.rsplit_once(':')?;
             let dtype = DType::from_name(dtype)?;
@@ -31,6 +42,7 @@ pub(super) fn compile_dot_expression(text: &str) -> Result<Compiled> {
                 }
                 None if head == "irrational" => scalar(DType::F64),
                 None => return None,
+                Some(("value", index)) => *named.get(index.parse::<usize>().ok()?)?,
                 Some(("literal_pow", p)) => {
                     literal_power(stack.pop()?.cast(dtype), p.parse().ok()?)
                 }
@@ -45,7 +57,9 @@ pub(super) fn compile_dot_expression(text: &str) -> Result<Compiled> {
         stack.push(value);
     }
     match stack[..] {
-        [result] => Ok(Compiled::new("broadcast", builder.finish(result)?)),
+        [result] => {
+            Ok(Compiled::new("broadcast", builder.finish(builder.with_every_guard(result))?))
+        }
         _ => Err(Error::argument(format!("{text:?} is not one expression"))),
     }
 }

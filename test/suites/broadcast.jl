@@ -168,15 +168,18 @@ end
     end
 end
 
-cube(v) = v > 0 ? v^3 : exp(v) / 2
-picky(v::Float32) = v^2
+# A function that may throw is not traced, and so runs in Julia.
+in_julia(v) = isnan(v) ? throw(KeyError(0)) : v
+
+cube(v) = in_julia(v) > 0 ? v^3 : exp(v) / 2
+picky(v::Float32) = in_julia(v)^2
 picky(v) = 0
 gain = 2 # Inference cannot tell the type of a global.
 
 @testset "functions that only Julia knows" begin
     f = (x, y) -> cube.(x .- y) .* y .+ 1 // 2
     @test same(@inferred(f(x, y)), f(a, b))
-    @test same((v -> v > 0 ? v : 0).(x), max.(a, 0))
+    @test same((v -> in_julia(v) > 0 ? v : 0).(x), max.(a, 0))
     @test same((v -> gain * v).(x), 2a)
     @test same(imag.(cis.(x)), sin.(a))
     @test allunique(Array(0 .* x .+ rand.()))
@@ -201,10 +204,10 @@ end
     @test same(by_x(x -> (z = 2x; z[:, 1] .= 0; z .+= x)), Float32[1 3 3; 1 3 3])
     @test same(by_x(x -> cube.(x)), @. ifelse(a > 0, 3a^2, exp(a) / 2))
     @test same(by_x(x -> (v -> gain * v).(x)), fill(2.0f0, 2, 3))
-    (db,) = gradient(bias -> sum(((v, w) -> v * w).(x, bias)), bias)
+    (db,) = gradient(bias -> sum(((v, w) -> in_julia(v * w)).(x, bias)), bias)
     @test same(db, vec(sum(Float64, a; dims = 2)))
     @test_throws "cannot differentiate the broadcast of picky" Array(by_x(x -> picky.(x)))
-    @test_throws "cannot differentiate" Array(by_x(x -> (v -> Float64(v)).(x)))
+    @test_throws "cannot differentiate" Array(by_x(x -> (v -> Float64(in_julia(v))).(x)))
 end
 
 @testset "dual numbers match finite differences" begin
@@ -283,9 +286,10 @@ end
     safe(v) = ifelse(v > 20, v, log1p(exp(v)))
     for f in (
             x -> safe.(x),
+            x -> (safe ∘ in_julia).(x),
             x -> ifelse.(x .> 20, x, log1p.(exp.(x))),
             x -> (soft = log1p.(exp.(x)); ifelse.(x .> 20, x, soft)),
-            x -> (soft = (v -> log1p(exp(v))).(x); ifelse.(x .> 20, x, soft)),
+            x -> (soft = (v -> log1p(exp(in_julia(v)))).(x); ifelse.(x .> 20, x, soft)),
             x -> (x .> 20) .* x .+ (x .<= 20) .* log1p.(exp.(x)),
         )
         @test by_x(f, 100.0f0, 0.0f0) == [1, 0.5]
@@ -385,7 +389,7 @@ const SHARED = Gain(1)
     amplify.(sqrt.(-NDArray(plain)), Ref(gain))
     @test outcome(synchronize) isa DomainError
 
-    @eval redefined(v) = v + 1
+    @eval redefined(v) = in_julia(v) + 1
     gate = Base.Event()
     held = FunctionOp(x -> (wait(gate); copy(x)))(NDArray(plain))
     before = invokelatest(broadcast, @eval(redefined), held)
@@ -397,7 +401,7 @@ end
 
 @testset "an expression that Julia computes is one step in the order" begin
     gain = Gain(1)
-    for f in (v -> v + 1, v -> v + oftype(v, gain.value))
+    for f in (v -> v + 1, v -> in_julia(v) + 1, v -> v + oftype(v, gain.value))
         total = NativeOps.zeros(1)
         @sync for _ in 1:4
             Threads.@spawn for _ in 1:1500

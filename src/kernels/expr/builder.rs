@@ -1,6 +1,6 @@
 //! Building programs, with Julia's promotion rules.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use smallvec::SmallVec;
@@ -15,6 +15,8 @@ pub(crate) struct Builder {
     inputs: RefCell<Vec<DType>>,
     nodes: RefCell<Vec<Node>>,
     positions: RefCell<HashMap<Node, usize>>,
+    /// The position of the condition under which a new guard can fail, if there is one.
+    reached: Cell<Option<usize>>,
     /// The first misuse, which `finish` reports so that formulas need no `?`.
     error: RefCell<Option<Error>>,
 }
@@ -37,7 +39,7 @@ impl Builder {
             nodes.push(node.clone());
             nodes.len() - 1
         });
-        Expr { builder: self, position, weak: false }
+        self.at(position)
     }
 
     /// An element of one more input array.
@@ -58,12 +60,18 @@ impl Builder {
         Expr { weak: true, ..self.node(dtype, Kind::Const(value.to_bits()), &[]) }
     }
 
-    /// The program that computes `result`.
-    pub(crate) fn finish(&self, result: Expr) -> Result<Program> {
-        if let Some(error) = &*self.error.borrow() {
-            return Err(error.clone());
-        }
-        let all = &self.nodes.borrow()[..=result.position];
+    /// Lets the guards that are made from now on fail only where `condition` holds.
+    pub(crate) fn fail_only_where(&self, condition: Option<Expr>) {
+        self.reached.set(condition.map(|condition| condition.position));
+    }
+
+    fn at(&self, position: usize) -> Expr<'_> {
+        Expr { builder: self, position, weak: false }
+    }
+
+    /// For each node, whether `result` depends on it.
+    fn needed(&self, result: Expr) -> Vec<bool> {
+        let all = self.nodes.borrow();
         let mut needed = vec![false; all.len()];
         needed[result.position] = true;
         for (position, node) in all.iter().enumerate().rev() {
@@ -71,6 +79,25 @@ impl Builder {
                 node.args.iter().for_each(|&arg| needed[arg] = true);
             }
         }
+        needed
+    }
+
+    /// `result`, in a program that also fails where a value that it does not use would.
+    pub(crate) fn with_every_guard<'a>(&'a self, result: Expr<'a>) -> Expr<'a> {
+        let is_guard =
+            |position: usize| matches!(self.nodes.borrow()[position].kind, Kind::Guard(_));
+        let needed = self.needed(result);
+        let unused = (0..needed.len()).filter(|&position| !needed[position] && is_guard(position));
+        // A guard that never fails is the way to depend on another.
+        unused.map(|at| self.at(at)).fold(result, |result, x| result.guard(x.lt(x), Fault::Divide))
+    }
+
+    /// The program that computes `result`.
+    pub(crate) fn finish(&self, result: Expr) -> Result<Program> {
+        if let Some(error) = &*self.error.borrow() {
+            return Err(error.clone());
+        }
+        let (all, needed) = (self.nodes.borrow(), self.needed(result));
         let (mut nodes, mut moved) = (Vec::new(), Vec::with_capacity(all.len()));
         for (node, needed) in all.iter().zip(needed) {
             moved.push(nodes.len());
@@ -142,7 +169,9 @@ impl<'a> Expr<'a> {
 
     /// The same value, in a program that fails with `fault` if `failed` is true at any element.
     pub(crate) fn guard(self, failed: Self, fault: Fault) -> Self {
-        self.builder.node(self.dtype(), Kind::Guard(fault), &[self, failed.cast(DType::Bool)])
+        let (builder, failed) = (self.builder, failed.cast(DType::Bool));
+        let failed = builder.reached.get().map_or(failed, |reached| builder.at(reached) & failed);
+        builder.node(self.dtype(), Kind::Guard(fault), &[self, failed])
     }
 
     /// Applies `func` to `args`, converted to their common type.
