@@ -11,7 +11,7 @@ positions(x::NDArray) = LinearIndices(size(x))
 
 @inline Base.getindex(x::NDArray, i::Int) = (checkbounds(x, i); read_element(x, i))
 
-@inline Base.getindex(x::NDArray, indices::Vararg{Any, N}) where {N} = gather(
+@inline Base.getindex(x::NDArray, indices::Vararg{Any, N}) where {N} = elements_at(
     x,
     checked_indices(x, indices),
 )
@@ -32,10 +32,12 @@ function take_masked(@nospecialize(x::NDArray), @nospecialize(mask::AbstractArra
     return vec(builtin("take"; mode = :raise)(vec(x), offsets))
 end
 
-@inline gather(x::NDArray, indices::Tuple{Vararg{Integer}}) = x[positions(x)[indices...]]
-gather(x::NDArray, indices::Tuple{Vararg{StridedIndex}}) = copy(subarray(x, indices))
+@inline elements_at(x::NDArray, indices::Tuple{Vararg{Integer}}) = x[positions(
+    x,
+)[indices...]]
+elements_at(x::NDArray, indices::Tuple{Vararg{StridedIndex}}) = copy(subarray(x, indices))
 
-function gather(x::NDArray{T}, indices::Tuple) where {T}
+function elements_at(x::NDArray{T}, indices::Tuple) where {T}
     dims = selected_size(indices)
     return reshape(take_each(x, indices)::NDArray{T}, dims)::NDArray{T, length(dims)}
 end
@@ -58,7 +60,7 @@ function take(@nospecialize(x::NDArray), index::Array, d::Int)
     return operator("take"; axis = -d, mode = :raise)(x, offsets)
 end
 
-Base.copy(part::Gathered) = gather(parent(part), parentindices(part))
+Base.copy(part::Gathered) = elements_at(parent(part), parentindices(part))
 NDArray{T, N}(part::Gathered{N}; kwargs...) where {T, N} = NDArray{T, N}(
     copy(part);
     kwargs...,

@@ -21,6 +21,7 @@ const KERNELS = let
             relu,
             sigmoid,
         )...,
+        (gelu, swish, softplus)...,
         (iszero, isone, isnan, isinf, isfinite, !, ~, floor, ceil, trunc, round)...,
         (sqrt, cbrt, exp, exp2, exp10, expm1, log2, log10, log1p, deg2rad, rad2deg)...,
         (sin, cos, tan, asin, acos, sinh, cosh, tanh, asinh, acosh, atanh)...,
@@ -29,7 +30,7 @@ const KERNELS = let
     groups = (
         unary => 1:1,
         binary => 2:2,
-        (-, log, atan) => 1:2,
+        (-, log, atan, leakyrelu) => 1:2,
         (clamp, ifelse, fma, muladd) => 3:3,
         (+, *, &, |, xor, min, max) => 1:typemax(Int),
     )

@@ -16,6 +16,7 @@ const UNARY_NODES = IdDict{Any, String}(
     )...,
     (f => string(f) for f in (log, log2, log10, log1p, sin, cos, tan, sinh, cosh, tanh))...,
     (f => "arc" * string(f)[2:end] for f in (asin, acos, atan, asinh, acosh, atanh))...,
+    (f => "_nativeops_$(nameof(f))" for f in (gelu, swish, softplus))...,
     sigmoid => "sigmoid",
     abs2 => "square",
     inv => "reciprocal",
@@ -62,6 +63,10 @@ function broadcast_node(@nospecialize(f), args::Vector{Any})
     x = args[1]
     if f === Base.literal_pow
         return broadcast_node(^, Any[args[2], only(type_parameters(typeof(args[3])))])
+    elseif f === leakyrelu && x isa Graph && length(args) <= 2
+        a = get(args, 2, 0.01)
+        a isa Graph && return x .* ((x .> 0) .+ a .* (x .<= 0))
+        return builtin_node("LeakyReLU", x; slope = Float64(a))
     elseif length(args) == 1
         f in (identity, +) && return x
         f isa Type &&

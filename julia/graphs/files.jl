@@ -52,7 +52,8 @@ end
     save_graph(path, g::Graph)
 
 Write `g` as symbol JSON that MXNet 1.9.1 loads. A Julia operator becomes a `Custom` node, so its type
-needs [`register_op`](@ref). On any error an existing file is left as it was.
+needs [`register_op`](@ref). Layers that MXNet lacks, such as [`lstm`](@ref), load only here. On any
+error an existing file is left as it was.
 
 ```julia
 save_graph(tempname(), relu.(Variable(:x)))

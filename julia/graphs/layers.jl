@@ -1,4 +1,4 @@
-# The node that `conv` makes. It is the one layer whose operator depends on the size of an input.
+# The node that `conv` or `conv_transpose` makes, whose operator depends on the size of an input.
 
 # A convolution whose kernel size and filter count are known only once its weight's size is.
 struct OpenConvolution{S <: NamedTuple}
@@ -6,10 +6,10 @@ struct OpenConvolution{S <: NamedTuple}
     settings::S
 end
 
-opname(::OpenConvolution) = :conv
+opname(op::OpenConvolution) = convolution_name(op.settings)
 
 function complete(op::OpenConvolution, weight::Dims)
-    return convolution_operator(weight, op.has_bias; op.settings...)
+    return convolution_operator(weight, op.has_bias, op.settings)
 end
 
 function convolution_node(inputs::Tuple{Vararg{Graph}}, settings::NamedTuple)
@@ -21,7 +21,10 @@ function convolution_node(inputs::Tuple{Vararg{Graph}}, settings::NamedTuple)
     return add_node(
         op,
         deferred(op, lists),
-        ("Convolution", Pair{String, String}[]),
+        (
+            haskey(settings, :outpad) ? "Deconvolution" : "Convolution",
+            Pair{String, String}[],
+        ),
         inputs,
         nothing,
     )

@@ -10,7 +10,7 @@ use super::open::{Open, Search};
 use super::{Answer, Edge, Graph, Question, Topology};
 use crate::base::{DType, Error, Result, Spec};
 use crate::builtins::{created_spec, creating};
-use crate::lowering::Composite;
+use crate::lowering::{Composite, Lowered};
 use crate::operator::{Op, Specs};
 
 /// What inference does with an output whose size the data decides.
@@ -133,6 +133,11 @@ impl Inference {
     /// The operator of the node at this position, if it is done and has not been lowered.
     pub(crate) fn op(&self, node: usize) -> Option<&Op> {
         self.ops[node].as_ref()
+    }
+
+    /// The calls of the node at this position, if it has been lowered.
+    pub(crate) fn lowered(&self, node: usize) -> Option<&Lowered> {
+        self.lowerings.done.get(&node)
     }
 
     pub(crate) fn spec(&self, edge: Edge) -> Option<&Spec> {

@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use crate::base::{DType, Error, Result};
 use crate::builtins::Compiled;
-use crate::builtins::elementwise::whole;
+use crate::builtins::elementwise::{gelu, swish, whole};
 use crate::kernels::expr::{Builder, Expr, Fault, Func, Func::*};
 
 /// Compiles a dot expression from its words in postfix order:
@@ -106,6 +106,11 @@ fn function<'a>(name: &str, args: &[Expr<'a>], result: DType) -> Option<Expr<'a>
         ("flipsign", &[a, b]) => signbit(b).select(-a, a),
         ("relu", &[x]) => x.map(Relu),
         ("sigmoid", &[x]) => x.map(Sigmoid),
+        ("gelu", &[x]) => gelu(x),
+        ("swish", &[x]) => swish(x),
+        ("softplus", &[x]) => x.map(Softplus),
+        ("leakyrelu", &[x]) => leaky(x.cast(result), x.cast(result).constant(0.01)),
+        ("leakyrelu", &[x, slope]) => leaky(x.cast(result), slope.cast(result)),
 
         ("==", &[a, b]) => a.eq(b),
         ("!=", &[a, b]) => a.ne(b),
@@ -160,6 +165,10 @@ fn function<'a>(name: &str, args: &[Expr<'a>], result: DType) -> Option<Expr<'a>
 /// `x` as Base's `promote` gives it beside `other`.
 fn promoted<'a>(x: Expr<'a>, other: Expr<'a>) -> Expr<'a> {
     x.convert(x.dtype().promote(other.dtype()))
+}
+
+fn leaky<'a>(x: Expr<'a>, slope: Expr<'a>) -> Expr<'a> {
+    x.gt(0.0).select(x, slope * x)
 }
 
 fn signbit(x: Expr) -> Expr {

@@ -27,10 +27,11 @@ impl Value<'_> {
     /// The softmax of scores to which `bias` has been added. Where that rules out every key with
     /// `-Inf`, the weights are zero.
     pub(crate) fn attention_weights(self, bias: Option<Self>) -> Result<Self> {
-        let Some(bias) = bias else { return self.softmax(3, false) };
+        let last = self.rank() - 1;
+        let Some(bias) = bias else { return self.softmax(last, false) };
         let (scores, top) = (self, bias.reduce(Fold::Max, &[bias.rank() - 1], true)?);
         let is_open = map!(top => top.ne(f64::NEG_INFINITY))?;
-        let weights = map!(scores, is_open => scores.only_if(is_open))?.softmax(3, false)?;
+        let weights = map!(scores, is_open => scores.only_if(is_open))?.softmax(last, false)?;
         map!(weights, is_open => weights.only_if(is_open))
     }
 }

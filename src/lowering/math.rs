@@ -4,7 +4,7 @@ use super::Value;
 use crate::base::{DType, Result, Shape};
 use crate::builtins::argmax::Locate;
 use crate::builtins::cumsum::Cumsum;
-use crate::builtins::elementwise::{Elementwise, Formula, Kind, Rule};
+use crate::builtins::elementwise::{Elementwise, Formula, Kind, Rule, gelu};
 use crate::builtins::product::Dot;
 use crate::builtins::reduce::{Axes, Reduce};
 use crate::builtins::softmax::Softmax;
@@ -70,11 +70,10 @@ impl<'a> Value<'a> {
 
     /// The GELU, or its approximation by `tanh`.
     pub(crate) fn gelu(self, approximate: bool) -> Result<Self> {
-        use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+        use std::f64::consts::FRAC_1_SQRT_2;
         let x = self;
         if approximate {
-            const SLOPE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-            return map!(x => 0.5 * x * (1.0 + (SLOPE * (x + 0.044715 * x * x * x)).map(Func::Tanh)));
+            return map!(x => gelu(x).cast(x.dtype()));
         }
         map!(x => 0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).map(Func::Erf)))
     }

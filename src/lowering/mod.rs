@@ -36,7 +36,8 @@ use smallvec::SmallVec;
 use crate::base::{DType, Element, Error, Result, Shape, Spec, Storage, with_dtype};
 use crate::builtins::axes::resolve;
 use crate::builtins::create::{Create, Values};
-use crate::operator::{Names, Op, Operator, Signature, Specs, known};
+use crate::ndarray::NDArray;
+use crate::operator::{Arrays, Context, Names, Op, Operator, Signature, Specs, Traits, known};
 pub(crate) use boxes::suppress;
 pub(crate) use constant::Constant;
 pub(crate) use einsum::einsum;
@@ -57,9 +58,24 @@ const MOST_FOLDED: usize = 1 << 12;
 /// How an operator's outputs follow from its inputs.
 pub(crate) trait Recipe: Any + Send + Sync {
     fn lower<'a>(&'a self, to: &'a Lowering, inputs: &[Value<'a>]) -> Result<Vec<Value<'a>>>;
+
+    /// The names of its inputs and outputs, if they have any.
+    fn signature(&self) -> Option<Signature<'_>> {
+        None
+    }
+
+    /// What holds of its calls together.
+    fn traits(&self) -> Traits {
+        Composite::TRAITS
+    }
+
+    /// Fills in the inputs that follow from the others, such as weights.
+    fn complete(&self, _inputs: &mut [Option<Spec>]) -> Result<()> {
+        Ok(())
+    }
 }
 
-/// The operator of a recipe. It is never called, since a plan holds the calls that it lowers to.
+/// The operator of a recipe. A plan holds the calls that it lowers to, and a call of it queues them.
 #[derive(Clone)]
 pub(crate) struct Composite {
     pub(crate) name: String,
@@ -99,6 +115,8 @@ pub(crate) struct Lowered {
 }
 
 impl Composite {
+    pub(crate) const TRAITS: Traits = Traits { gpu: true, ..Traits::BUILTIN };
+
     /// `None` if the calls depend on the elements of an input that is no constant.
     pub(crate) fn lower(&self, inputs: Vec<Known>) -> Result<Option<Lowered>> {
         let mut to = Lowering::new(inputs)?;
@@ -113,15 +131,23 @@ impl Operator for Composite {
     }
 
     fn signature(&self) -> Signature<'_> {
-        Signature::with_arguments(Names::Numbered("input", self.inputs))
-            .outputs(Names::Numbered("output", self.outputs))
+        let numbered = Signature::with_arguments(Names::Numbered("input", self.inputs));
+        self.recipe.signature().unwrap_or(numbered.outputs(Names::Numbered("output", self.outputs)))
+    }
+
+    fn traits(&self) -> Traits {
+        self.recipe.traits()
+    }
+
+    fn expand(&self, cx: &Context, inputs: &[NDArray]) -> Option<Result<Arrays>> {
+        Some(Stepwise::queue_at_once(self, cx, inputs))
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        self.recipe.complete(inputs)?;
         let input = |index| Ok(Known { spec: known(inputs, index)?.clone(), constant: None });
         let inputs = (0..inputs.len()).map(input).collect::<Result<_>>()?;
-        let refusal = || Error::argument("its sizes depend on the values of its inputs");
-        let Lowered { values, outputs, .. } = self.lower(inputs)?.ok_or_else(refusal)?;
+        let Lowered { values, outputs, .. } = self.lower(inputs)?.ok_or_else(needs_values)?;
         Ok(outputs.iter().map(|&y| values[y].spec.clone()).collect())
     }
 }
@@ -146,6 +172,10 @@ pub(crate) struct Lowering {
 pub(crate) struct Value<'a> {
     pub(crate) to: &'a Lowering,
     id: usize,
+}
+
+fn needs_values() -> Error {
+    Error::argument("its sizes depend on the values of its inputs")
 }
 
 fn check_steps(steps: usize) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use smallvec::smallvec;
 
-use super::{Composite, Constant, End, Known, Lowering};
+use super::{Composite, Constant, End, Known, Lowering, needs_values};
 use crate::base::{Layout, Result, Shape, Spec};
 use crate::kernels::copy;
 use crate::ndarray::NDArray;
@@ -59,6 +59,22 @@ impl Stepwise {
         };
         let lowering = Lowering::new(inputs.enumerate().map(known).collect())?;
         Ok(Stepwise { op: op.clone(), lowering, arrays, awaited: None })
+    }
+
+    /// Queues a whole call as one step. The recipe must not read a value.
+    pub(super) fn queue_at_once(
+        op: &Composite,
+        cx: &Context,
+        inputs: &[NDArray],
+    ) -> Result<Arrays> {
+        op.signature().check_arity(inputs.len())?;
+        let mut call = Stepwise::new(op, inputs.iter().cloned().map(Input::Array))?;
+        let End::Outputs(outputs) = call.lowering.advance(op)? else { return Err(needs_values()) };
+        let cx = Context { device: cx.common_device(inputs.iter())?, ..cx.clone() };
+        cx.one_step(inputs, |cx| {
+            call.queue_calls(&cx.lazy())?;
+            outputs.iter().map(|&y| cx.copy(&call.array(cx, y)?)).collect()
+        })
     }
 
     fn array(&self, cx: &Context, value: usize) -> Result<NDArray> {

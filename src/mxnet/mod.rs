@@ -3,6 +3,7 @@
 
 mod attrs;
 pub(crate) mod checkpoint;
+mod composite;
 mod nodes;
 mod operators;
 mod parameters;
@@ -17,7 +18,7 @@ use crate::graph::Attrs;
 use crate::operator::Op;
 pub(crate) use attrs::{AttrReader, is_annotation};
 pub(crate) use nodes::{annotated, builtin, operation, variable};
-pub(crate) use operators::REGISTRY;
+pub(crate) use operators::{REGISTRY, nnlib};
 
 /// The built-in operator `name`, with MXNet's attributes.
 pub fn operator(name: &str, attrs: &Attrs) -> Result<Op> {

@@ -67,6 +67,12 @@ impl Sample {
         Sample { special: Some((input, draw)), ..self }
     }
 
+    /// Like `indices`, counting from one.
+    pub(super) const fn ordinals(self, input: usize, count: usize) -> Sample {
+        let draw = Draw { low: 1.0, high: count as f64 + 1.0, is_index: true };
+        Sample { special: Some((input, draw)), ..self }
+    }
+
     /// For an operator such as a loss layer, whose gradient is by design not the derivative of its
     /// result. The gradient then only has to be finite, and the operator's own tests check it.
     pub(super) const fn unchecked(self, reason: &'static str) -> Sample {

@@ -90,6 +90,10 @@ impl Context {
     pub(crate) fn invoke(&self, op: impl Callee, inputs: &[NDArray], to: To) -> Result<Arrays> {
         let is_planned = matches!(to, To::Planned(_));
         let named = |error: Error, name: &str| if is_planned { error } else { error.at(name) };
+        if let Some(outputs) = op.borrow().expand(self, inputs) {
+            let outputs = outputs.and_then(|outputs| self.deliver(outputs, to));
+            return outputs.map_err(|error| named(error, op.borrow().name()));
+        }
         let mut new = Arrays::new();
         let (device, existing) = match self.place(op.borrow(), inputs, to, &mut new) {
             Ok(Some(placed)) => placed,
@@ -104,6 +108,14 @@ impl Context {
         let queue = if is_plain { Context::submit } else { Context::adapt };
         op.share(|op| queue(self, op, inputs, outputs, device).map_err(|e| named(e, op.name())))?;
         Ok(new)
+    }
+
+    /// Takes the outputs of an operator that has been expanded `to` where they go.
+    fn deliver(&self, outputs: Arrays, to: To) -> Result<Arrays> {
+        let To::These(targets) = to else { return Ok(outputs) };
+        check_destinations(outputs.iter().map(NDArray::spec).collect(), targets)?;
+        targets.iter().zip(&outputs).try_for_each(|(target, y)| self.assign(target, y))?;
+        Ok(Arrays::new())
     }
 
     /// Checks a call, and adds the outputs that it needs to `new`. Gives `None` if the call
@@ -160,7 +172,10 @@ impl Context {
         self.call(op, inputs).map(only)
     }
 
-    fn common_device<'a>(&self, arrays: impl Iterator<Item = &'a NDArray>) -> Result<Device> {
+    pub(crate) fn common_device<'a>(
+        &self,
+        arrays: impl Iterator<Item = &'a NDArray>,
+    ) -> Result<Device> {
         let mut devices = arrays.map(NDArray::device);
         let first = devices.next().unwrap_or(self.device);
         match devices.find(|device| *device != first) {

@@ -115,6 +115,12 @@ pub trait Operator: Any + Send + Sync {
         call.run();
     }
 
+    /// Queues calls of other operators in place of its own, if it is made of them, and gives its outputs.
+    #[doc(hidden)]
+    fn expand(&self, _cx: &Context, _inputs: &[NDArray]) -> Option<Result<Arrays>> {
+        None
+    }
+
     /// Where each input stands in a Julia call or a symbol file, if not in the signature's order.
     #[doc(hidden)]
     fn positions(&self) -> Option<&[usize]> {

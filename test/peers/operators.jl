@@ -197,7 +197,7 @@ end
 
 tables = isempty(ARGS) ? readdir(joinpath(@__DIR__, "operators")) : ARGS .* ".jl"
 cases = Case[case for table in tables for case in include(joinpath("operators", table))]
-registry = NativeOps.builtin_names()
+registry = filter(names -> !startswith(names[1], "_nativeops_"), NativeOps.builtin_names())
 aliases = Dict(name => names for names in registry for name in names)
 if isempty(ARGS)
     covered = Set(first(aliases[case.name]) for case in cases)

@@ -1,5 +1,7 @@
 //! Expressions written in Rust, compiled once for each combination of element types.
 
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
+
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
@@ -115,4 +117,19 @@ pub(crate) fn whole(x: Expr, func: Func) -> Expr {
 /// The sign of `x`, which is zero for NaN.
 pub(crate) fn sign(x: Expr) -> Expr {
     x.map(Func::Sign).only_if(x.abs().gt(0.0) | x.lt(0.0))
+}
+
+/// `x` as a float that can hold its cube.
+fn roomy(x: Expr) -> Expr {
+    x.cast(if matches!(x.dtype(), DType::F16 | DType::F32) { DType::F32 } else { DType::F64 })
+}
+
+/// The GELU's approximation by `tanh`, in a form that keeps its precision for negative `x`.
+pub(crate) fn gelu(x: Expr) -> Expr {
+    let x = roomy(x);
+    x * (FRAC_2_SQRT_PI * SQRT_2 * (x + 0.044715 * x * x * x)).map(Func::Sigmoid)
+}
+
+pub(crate) fn swish(x: Expr) -> Expr {
+    roomy(x) * roomy(x).map(Func::Sigmoid)
 }

@@ -150,11 +150,17 @@ pub(super) fn common_shape(inputs: &[Option<Spec>]) -> Result<Shape> {
 }
 
 /// One call of a compiled program.
-struct Fused {
+pub(crate) struct Fused {
     compiled: &'static Compiled,
     scalars: Scalars,
     /// The shape of the destination, if there is one.
     shape: Option<Shape>,
+}
+
+impl Fused {
+    pub(crate) fn program(&self) -> (&Program, &[Scalar]) {
+        (&self.compiled.program, &self.scalars)
+    }
 }
 
 impl Operator for Fused {

@@ -11,9 +11,10 @@ mod typed;
 use crate::base::Result;
 use crate::ndarray::NDArray;
 use crate::operator::Context;
-pub(crate) use formula::{Formula, sign, whole};
+pub(crate) use formula::{Formula, gelu, sign, swish, whole};
 #[cfg(feature = "julia")]
 pub(crate) use fused::Compiled;
+pub(crate) use fused::Fused;
 pub(crate) use typed::{Elementwise, Excess, Kind, Number, Rule};
 
 /// Queues `target = a + b`, with broadcasting and promotion. `target` may be `a`.

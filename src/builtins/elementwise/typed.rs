@@ -134,8 +134,9 @@ impl Elementwise {
             });
         }
         let result = self.result.unwrap_or(match data {
-            _ if scalars.is_empty() || data.is_float() => data,
+            _ if data.is_float() => data,
             _ if !is_whole => DType::F64,
+            _ if scalars.is_empty() => data,
             DType::Bool => DType::I64,
             _ => data,
         });

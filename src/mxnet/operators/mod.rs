@@ -7,7 +7,7 @@ use super::registry::Registry;
 /// Declares the modules, and registers their entries.
 macro_rules! families {
     ($($family:ident,)*) => {
-        $(mod $family;)*
+        $(pub(crate) mod $family;)*
         pub(crate) static REGISTRY: LazyLock<Registry> =
             LazyLock::new(|| Registry::new(&[$($family::ENTRIES),*]));
     };
@@ -21,6 +21,7 @@ families! {
     embedding,
     gather,
     loss,
+    nnlib,
     normalize,
     product,
     rearrange,

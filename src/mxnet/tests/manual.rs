@@ -6,14 +6,14 @@ mod quadratic;
 
 use super::Case;
 use crate::base::Result;
+use crate::mxnet::REGISTRY;
 use crate::mxnet::registry::{Entry, Registry};
-use crate::mxnet::{REGISTRY, operator};
 use crate::operator::Context;
 
 fn row(entry: &'static Entry) -> String {
     let aliases =
         Vec::from_iter(entry.names[1..].iter().map(|name| format!("`{name}`"))).join(", ");
-    let has_kernel = |case: Case| operator(case.name, &case.attrs).unwrap().traits().gpu;
+    let has_kernel = |case: Case| case.kernels().iter().all(|op| op.traits().gpu);
     let gpu = if Case::all_of(entry).all(has_kernel) { "kernel" } else { "staged" };
     format!("| `{}` | {aliases} | {gpu} |\n", entry.names[0])
 }

@@ -6,13 +6,17 @@ mod gradients;
 mod layers;
 mod manual;
 
+use std::any::Any;
+
 use rand::RngExt;
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use super::REGISTRY;
 use super::registry::{Entry, Sample};
-use crate::base::Shape;
+use crate::base::{DType, Shape, Spec};
 use crate::graph::Attrs;
+use crate::lowering::{Composite, Known};
+use crate::operator::Op;
 
 /// Reads `"kernel=(3, 3); no_bias=True"`.
 pub(crate) fn parse_attrs(text: &str) -> Attrs {
@@ -39,6 +43,17 @@ impl Case {
             attrs: parse_attrs(sample.attrs),
             sample,
         })
+    }
+
+    /// The operators that a call runs: its own, or those that it is made of.
+    pub(crate) fn kernels(&self) -> Vec<Op> {
+        let op = REGISTRY.build(self.name, &self.attrs).unwrap();
+        let Some(composite) = (&*op as &dyn Any).downcast_ref::<Composite>() else {
+            return vec![op];
+        };
+        let input = |(dims, _)| Known { spec: Spec::new(DType::F32, dims), constant: None };
+        let lowered = composite.lower(self.sample.inputs().map(input).collect()).unwrap().unwrap();
+        lowered.calls.into_iter().map(|call| call.op).collect()
     }
 
     /// Values for each input, and its shape.

@@ -5,7 +5,7 @@ use std::f64::consts::{LN_2, LN_10};
 use super::nodes::{Nodes, int};
 use super::translate::Translation;
 use crate::base::{DType, Element, Error, Result, with_dtype};
-use crate::builtins::elementwise::{Elementwise, Rule};
+use crate::builtins::elementwise::{Elementwise, Fused, Rule};
 use crate::kernels::expr::{Func, Kind, Program, Scalar};
 
 /// A value of a program. A number becomes a constant once its type is final.
@@ -34,6 +34,13 @@ impl Translation<'_> {
         }
         let (program, scalars) = op.program(|index| self.inputs[index].dtype)?;
         evaluate(self.nodes, program, &inputs, &scalars)
+    }
+
+    /// `ops` has the operator of each trial.
+    pub(super) fn fused(&self, ops: &[&Fused]) -> Result<String> {
+        let inputs = Vec::from_iter(self.inputs.iter().map(|input| input.name.clone()));
+        let scalars = self.constant(|trial| Ok(ops[trial].program().1))?;
+        evaluate(self.nodes, ops[0].program().0, &inputs, scalars)
     }
 }
 

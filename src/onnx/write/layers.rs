@@ -39,13 +39,12 @@ fn window(axes: &[Axis], pads: Vec<usize>) -> Vec<(&'static str, Attribute)> {
 }
 
 impl Translation<'_> {
-    pub(super) fn layer(&self, op: &dyn Any, operation: &Operation) -> Option<Result<String>> {
+    pub(super) fn layer(&self, op: &dyn Any) -> Option<Result<String>> {
         by_type!(self, op: convolution, pooling, batch_norm, layer_norm, divisive, leaky, dropout, softmax, pad, nearest)
-            .or_else(|| operation.front_end.as_ref().and_then(|_| self.of_mxnet(operation).transpose()))
     }
 
     /// The operators that MXNet's front end has of its own. A loss layer is its prediction.
-    fn of_mxnet(&self, operation: &Operation) -> Result<Option<String>> {
+    pub(super) fn of_mxnet(&self, operation: &Operation) -> Result<Option<String>> {
         let (attrs, Some(x)) = (AttrReader::new(&operation.attrs), self.inputs.first()) else {
             return Ok(None);
         };

@@ -7,6 +7,8 @@
 mod file;
 mod formula;
 mod layers;
+mod lowered;
+mod nnlib;
 mod nodes;
 mod sizes;
 mod translate;

@@ -246,6 +246,20 @@ impl Nodes {
         output
     }
 
+    /// Like `emit`, for a node with `count` outputs.
+    pub(super) fn emit_many(
+        &self,
+        op_type: &str,
+        inputs: &[&str],
+        attributes: &[(&str, Attribute)],
+        count: usize,
+    ) -> Vec<String> {
+        let mut outputs = vec![self.emit(op_type, inputs, attributes)];
+        outputs.resize_with(count, || self.fresh(op_type));
+        self.list.borrow_mut().last_mut().expect("it was just added").output.clone_from(&outputs);
+        outputs
+    }
+
     /// Like `emit`, without attributes.
     pub(super) fn op(&self, op_type: &str, inputs: &[&str]) -> String {
         self.emit(op_type, inputs, &[])
@@ -302,22 +316,25 @@ impl Nodes {
         if from == to { x.to_owned() } else { self.emit("Cast", &[x], &[("to", int(code(to)))]) }
     }
 
-    /// A constant. An initializer that is a list of floats would load as a weight, so that is a node.
+    /// An initializer that is a list of floats would load as a weight, so that is a node.
+    pub(super) fn constant(&self, value: Constant) -> String {
+        let (spec, name) = (value.spec(), self.fresh("constant"));
+        if spec.dtype.is_float() && spec.shape.rank() > 0 {
+            self.push("Constant", &[], &[("value", Attribute::Tensor(value))], name.clone());
+        } else {
+            self.initializers.borrow_mut().push((name.clone(), value));
+        }
+        name
+    }
+
+    /// The constant whose element at each row-major position is `element(position)`.
     pub(super) fn table<T: Element>(
         &self,
         shape: impl Into<Shape>,
         element: impl FnMut(usize) -> T,
     ) -> String {
-        let (shape, name) = (shape.into(), self.fresh("constant"));
-        let is_node = T::DTYPE.is_float() && shape.rank() > 0;
-        match Constant::tabulate(shape, element) {
-            Ok(value) if is_node => {
-                self.push("Constant", &[], &[("value", Attribute::Tensor(value))], name.clone())
-            }
-            Ok(value) => self.initializers.borrow_mut().push((name.clone(), value)),
-            Err(error) => self.refuse(error),
-        }
-        name
+        let value = Constant::tabulate(shape.into(), element).map_err(|error| self.refuse(error));
+        value.map(|value| self.constant(value)).unwrap_or_default()
     }
 
     pub(super) fn vector(&self, elements: impl IntoIterator<Item = i64>) -> String {

@@ -4,6 +4,7 @@ use super::Dimension;
 use super::nodes::Nodes;
 use crate::base::{Error, Result, Shape, Spec};
 use crate::graph::{Edge, Inference};
+use crate::lowering::Lowered;
 use crate::operator::Op;
 
 /// A free dimension of one of the graph's inputs.
@@ -63,6 +64,11 @@ impl<'a> Trials<'a> {
     /// The operator of a node, as inference has completed it.
     pub(super) fn op(&self, node: usize) -> Option<&Op> {
         self.inferences.first()?.op(node)
+    }
+
+    /// What a node lowers to in each trial, if it is a composite.
+    pub(super) fn lowered(&self, node: usize) -> Option<Vec<&Lowered>> {
+        self.inferences.iter().map(|inference| inference.lowered(node)).collect()
     }
 
     /// One trial cannot tell a free length from a fixed one.

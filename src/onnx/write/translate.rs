@@ -38,7 +38,7 @@ impl Array {
 
 pub(super) struct Translation<'a> {
     pub(super) nodes: &'a Nodes,
-    trials: &'a Trials<'a>,
+    pub(super) trials: &'a Trials<'a>,
     /// Without the labels.
     pub(super) inputs: Vec<Array>,
     /// The first output.
@@ -70,13 +70,14 @@ pub(super) fn translate(
         (Translation { nodes, trials, inputs, y }, nodes.list.borrow().len());
     let op: &dyn Any = &**trials.op(position).unwrap_or(&operation.op);
     nodes.stem.replace(node.name.clone());
-    let results = match op.downcast_ref() {
-        Some(split) => translation.split(split),
-        None => translation
-            .array(op)
-            .or_else(|| translation.layer(op, operation))
-            .unwrap_or_else(|| Err(lacking(operation)))
-            .map(|y| vec![y]),
+    let results = match trials.lowered(position) {
+        Some(calls) => translation
+            .of_nnlib(operation)
+            .unwrap_or_else(|| translation.lowered(&calls, operation)),
+        None => translation.core(op).unwrap_or_else(|| {
+            let y = operation.front_end.as_ref().map(|_| translation.of_mxnet(operation));
+            Ok(vec![y.transpose()?.flatten().ok_or_else(|| lacking(operation))?])
+        }),
     };
     let results = nodes.fault.take().map_or(results, Err)?;
     let is_used = |edge: &Edge| edge.node == position && edge.index >= results.len();
@@ -101,7 +102,7 @@ pub(super) fn translate(
     Ok(())
 }
 
-fn lacking(operation: &Operation) -> Error {
+pub(super) fn lacking(operation: &Operation) -> Error {
     Error::argument(format!("ONNX has no operator for {}", operation.op.name()))
 }
 
@@ -115,6 +116,12 @@ macro_rules! by_type {
 pub(super) use by_type;
 
 impl Translation<'_> {
+    /// The outputs of a core operator, if ONNX has it.
+    pub(super) fn core(&self, op: &dyn Any) -> Option<Result<Vec<String>>> {
+        let one = || Some(self.array(op).or_else(|| self.layer(op))?.map(|y| vec![y]));
+        op.downcast_ref().map(|op| self.split(op)).or_else(one)
+    }
+
     fn array(&self, op: &dyn Any) -> Option<Result<String>> {
         by_type!(self, op: elementwise, rearrange, concat, create, gather, one_hot, reduce, locate, cumsum, dot, dense)
     }
@@ -189,8 +196,13 @@ impl Translation<'_> {
     }
 
     fn rearrange(&self, op: &Rearrange) -> Result<String> {
+        self.rearrange_each(&vec![op; self.y.shapes.len()])
+    }
+
+    /// `ops` has the operator of each trial.
+    pub(super) fn rearrange_each(&self, ops: &[&Rearrange]) -> Result<String> {
         let (nodes, x, like) = (self.nodes, self.x(), &self.inputs[self.inputs.len() - 1]);
-        let plans = x.shapes.iter().zip(&like.shapes).map(|(own, like)| (op.planner)(own, like));
+        let plans = (0..ops.len()).map(|at| (ops[at].planner)(&x.shapes[at], &like.shapes[at]));
         let plans = plans.collect::<Result<Vec<_>>>()?;
         match &plans[0] {
             Plan::Reshape(_) => self.reshape(&x.name, Some(&x.shapes), &self.y.shapes),
@@ -198,7 +210,7 @@ impl Translation<'_> {
             Plan::Permute(axes) => {
                 Ok(nodes.emit("Transpose", &[&x.name], &[("perm", ints(axes.iter().copied()))]))
             }
-            Plan::Select(_) => self.select(op, &plans),
+            Plan::Select(_) => self.select(ops[0], &plans),
             Plan::Repeat { .. } => {
                 let repeats = plans.iter().filter_map(|plan| {
                     if let Plan::Repeat { from, to, .. } = plan {

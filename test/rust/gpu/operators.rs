@@ -84,7 +84,10 @@ pub(super) fn every_sample_matches_the_cpu() -> Result<()> {
             .lines()
             .any(|row| row.starts_with(&format!("| `{name}` |")) && row.ends_with("| staged |"))
     };
-    let unlisted: Vec<_> = staged.iter().filter(|name| !is_listed(name)).collect();
+    let listed: Vec<Op> =
+        cases().filter(|case| is_listed(case.name)).flat_map(|case| case.kernels()).collect();
+    let unlisted: Vec<_> =
+        staged.iter().filter(|name| listed.iter().all(|op| op.name() != *name)).collect();
     assert!(unlisted.is_empty(), "the manual must list {unlisted:?} as staged");
     Ok(())
 }
