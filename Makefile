@@ -6,6 +6,8 @@
 export NATIVEOPS_TOOLS := $(abspath $(or $(NATIVEOPS_TOOLS),.local))
 export MXNET_PYTHON := $(NATIVEOPS_TOOLS)/mxnet/bin/python
 export TORCH_PYTHON := $(NATIVEOPS_TOOLS)/torch/bin/python
+export EXPORTERS_PYTHON := $(NATIVEOPS_TOOLS)/exporters/bin/python
+export ONNX_PYTHON := $(NATIVEOPS_TOOLS)/onnx/bin/python
 
 # rustup's folder is not on PATH until the next login. deps/build.jl looks there too.
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
@@ -70,6 +72,8 @@ test-install: build
 peers:
 	@$(setup) mxnet >/dev/null
 	@$(setup) torch >/dev/null
+	@$(setup) onnx >/dev/null
+	@$(setup) exporters >/dev/null
 	@$(setup) mpich >/dev/null
 
 test-peers: $(peer_tests)

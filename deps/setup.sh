@@ -3,7 +3,8 @@
 #
 #   deps/setup.sh julia          $JULIA, else a `julia` of 1.10 to 1.12 on PATH, else julia-1.12
 #   deps/setup.sh julia-1.10     that minor version of Julia, from conda-forge
-#   deps/setup.sh mxnet          a Python with MXNet; likewise `torch` and `jax`
+#   deps/setup.sh mxnet          a Python with MXNet; likewise `torch`, `jax` and `onnx`
+#   deps/setup.sh exporters      a Python with PyTorch's ONNX exporters and libraries of models
 #   deps/setup.sh mpich          MPICH's mpirun, from conda-forge
 #   deps/setup.sh lint           fatou, the Julia linter and formatter
 #   deps/setup.sh nvrtc          a value for CUDA_HOME that has NVRTC, CUDA's run-time compiler
@@ -44,6 +45,14 @@ pip_create() {
         rm -rf "$prefix"
         conda_create "$prefix" "Install one of them, or Python 3.11 with venv." python=3.11 pip
     fi
+    "$prefix/bin/python" -m pip install --quiet "$@"
+}
+
+# vision_create PREFIX PACKAGE...: conda-forge has a PyTorch without CUDA, and pip has newer exporters.
+vision_create() {
+    local prefix=$1
+    shift
+    conda_create "$prefix" "Install one of them." 'pytorch-cpu>=2.13' torchvision pip
     "$prefix/bin/python" -m pip install --quiet "$@"
 }
 
@@ -99,6 +108,8 @@ julia-1.*) provide_julia "${1#julia-}" ;;
 mxnet) provide mxnet bin/python pip_create '3\.(8|9|10|11)' mxnet==1.9.1 numpy==1.23.5 ;;
 torch) provide torch bin/python conda_create "Install one of them." 'pytorch-cpu>=2.13' numpy safetensors ;;
 jax) provide jax bin/python pip_create '3\.1[1-9]' 'jax>=0.10' ;;
+onnx) provide onnx bin/python pip_create '3\.1[1-9]' onnx==1.24.0 onnxruntime==1.32.0 safetensors ;;
+exporters) provide exporters bin/python vision_create timm transformers onnxscript onnxruntime ;;
 nvrtc) provide nvrtc . conda_create "Install one of them, or set CUDA_HOME to a CUDA toolkit." cuda-nvrtc=12 ;;
 mpich) provide mpich bin/mpirun conda_create "Install one of them." 'mpich>=4' ;;
 lint) provide lint bin/fatou pip_create '3\.(9|1[0-9])' fatou==0.24.0 ;;
