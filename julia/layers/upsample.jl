@@ -10,8 +10,9 @@ Resizes the first dimensions of `x` by a tuple of factors, or to a tuple of leng
 factor for all dimensions but those of the channels and the batch.
 
 `:nearest` repeats each element a whole number of times. `:linear`, which may also be spelled `:bilinear`
-or `:trilinear`, interpolates, and rounds lengths down. With `align_corners` the first and last elements
-keep their values, and otherwise the outer edges of their cells stay in place.
+or `:trilinear`, interpolates along all dimensions but those two, and rounds lengths down. With
+`align_corners` the first and last elements keep their values, and otherwise the outer edges of their
+cells stay in place.
 
 ```julia
 x = NDArray(reshape([0.0, 3.0], 2, 1, 1))

@@ -58,7 +58,7 @@ end
     # In a function that only Julia knows, they have the slopes of the engine's kernels.
     x = NDArray([-800.0, -1.0, 0.0, 2.0, 800.0])
     for f in (gelu, swish, softplus, leakyrelu, x -> leakyrelu(-1.0, x))
-        opaque(x) = f(x)
+        opaque(x) = isnan(x) ? throw(KeyError(0)) : f(x)
         slopes = Array(only(gradient(x -> sum(opaque.(x)), x)))
         @test slopes ≈ (f.(Array(x)) - f.(Array(x) .- 1.0e-7)) / 1.0e-7 atol = 1.0e-5
     end
@@ -103,6 +103,8 @@ end
     @test size(gather(x, Int[])) == (2, 3, 0)
     @test Array(scatter(+, [1, 2, 4], pairs)) == [0 2; 0 0; 5 0]
     @test Array(scatter(+, [true, true], 2:3; dstsize = 4)) == [0, 1, 1, 0]
+    @test Array(scatter(max, [true, false], [1, 3])) == [true, false, false]
+    @test Array(scatter(+, [2^60 + 1, 2], [1, 1])) == [2^60 + 3]
     @test Array(scatter(mean, [1, 2], [1, 1])) == [1.5]
     @test Array(scatter(min, [1.0, NaN, 2.0], [3, 3, 1])) |> isequal([2, Inf, NaN])
     @test size(scatter(*, zeros(2, 0), Int[])) == (2, 0)
@@ -161,6 +163,7 @@ end
             (ArgumentError, "cannot scale by 1.5", () -> upsample(x, 1.5)),
             (ArgumentError, "nearest, linear", () -> upsample(x, 2; mode = :cubic)),
             (ArgumentError, "-2 is no positive", () -> upsample_linear(x, -2)),
+            (DimensionMismatch, "the last two", () -> upsample_bilinear(x; size = (8, 6))),
             (DimensionMismatch, "divides 6", () -> upsample(x; size = 6)),
             (DimensionMismatch, "at least 3 dimensions", () -> upsample(o(2, 2), 2)),
             (

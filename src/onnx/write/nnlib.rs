@@ -111,7 +111,7 @@ impl Translation<'_> {
         let at = nodes.cast(&indices.name, indices.dtype, DType::I64);
         let at = nodes.op("Sub", &[&at, &nodes.number(DType::I64, 1.0)]);
         let at = like_rows(&stacked(&at, vec![1; y.rank() - 1]));
-        let start = nodes.op("Expand", &[&number(op.neutral()), &nodes.vector(dims)]);
+        let start = nodes.op("Expand", &[&number(op.neutral(y.dtype)), &nodes.vector(dims)]);
         let fold = |rows: &str| {
             nodes.emit(
                 "ScatterElements",
@@ -124,6 +124,6 @@ impl Translation<'_> {
             let counts = nodes.op("Max", &[&fold(&like_rows(&number(1.0))), &number(1.0)]);
             folded = nodes.op("Div", &[&folded, &counts]);
         }
-        nodes.op(op_type, &[&number(op.init.unwrap_or(op.neutral())), &folded])
+        nodes.op(op_type, &[&number(op.init.unwrap_or(op.neutral(y.dtype))), &folded])
     }
 }

@@ -51,10 +51,10 @@ impl Scatter {
     }
 
     /// What changes nothing that it is folded with.
-    pub(crate) fn neutral(self) -> f64 {
+    pub(crate) fn neutral(self, dtype: DType) -> f64 {
         match self.fold {
             Fold::Product => 1.0,
-            Fold::Max => f64::NEG_INFINITY,
+            Fold::Max if dtype != DType::Bool => f64::NEG_INFINITY,
             Fold::Min => f64::INFINITY,
             _ => 0.0,
         }
@@ -72,7 +72,9 @@ impl Scatter {
     /// For each of `len` places, the fold of the `rows` that are `at` it.
     fn folded<'a>(self, rows: Value<'a>, at: Value<'a>, len: usize) -> Result<Value<'a>> {
         let (to, [count, width]) = (rows.to, rows.dims()?);
-        if self.fold == Fold::Sum {
+        let neutral = self.neutral(rows.dtype());
+        // `Spread` adds in `f64`, which would round large integers.
+        if self.fold == Fold::Sum && rows.dtype().is_float() {
             let op = Spread { gather: Gather::ROWS, data: Spec::new(rows.dtype(), [len, width]) };
             return to.call(op, &[rows, at]);
         }
@@ -82,14 +84,14 @@ impl Scatter {
         for span in (0..62).map(|power| 1i64 << power).take_while(|&span| span < count as i64) {
             let (earlier, place) =
                 (rows.pad(0, [span, -span], 0.0)?, at.pad(0, [span, -span], -1.0)?);
-            let neutral = to.full(rows.dtype(), &[], self.neutral())?;
+            let neutral = to.full(rows.dtype(), &[], neutral)?;
             let earlier =
                 map!(at, place, earlier, neutral => at.eq(place).select(earlier, neutral))?;
             rows = self.combine(rows, earlier)?;
         }
         let last =
             to.full(DType::I64, &[len], count as f64)?.put(at.flatten()?, to.positions(count)?)?;
-        rows.pad(0, [0, 1], self.neutral())?.take(0, last)
+        rows.pad(0, [0, 1], neutral)?.take(0, last)
     }
 
     fn lower<'a>(
@@ -118,7 +120,7 @@ impl Scatter {
             DType::Bool if self.fold == Fold::Sum => DType::I64,
             own => own,
         };
-        let init = to.full(dtype, &[], self.init.unwrap_or(self.neutral()))?;
+        let init = to.full(dtype, &[], self.init.unwrap_or(self.neutral(dtype)))?;
         if let Some(wanted) =
             self.init.filter(|&x| !dtype.is_float() && init.as_number() != Some(x))
         {
@@ -129,7 +131,7 @@ impl Scatter {
         let rows = src.cast(dtype)?.widen()?.reshape(&[at.count(), slice.count()])?;
         let mut y = self.folded(rows, at, len)?;
         if self.averages {
-            let counts = self.folded(to.full(DType::I64, &[at.count(), 1], 1.0)?, at, len)?;
+            let counts = self.folded(to.full(y.dtype(), &[at.count(), 1], 1.0)?, at, len)?;
             y = map!(y, counts => y / counts.max(1.0))?;
         }
         y = match (self.inverts, self.fold) {

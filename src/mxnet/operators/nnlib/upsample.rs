@@ -56,6 +56,13 @@ impl Upsample {
             let least = if rules.is_empty() { 3 } else { rules.len() };
             return Err(misfit("x", x, format_args!("have at least {least} dimensions")));
         }
+        if self.is_linear && rules.len() + 2 != x.rank() {
+            let message = format!(
+                "x has size {}, so give one scale or size for each dimension but the last two",
+                x.shape()
+            );
+            return Err(Error::shape(message));
+        }
         for (axis, (factor, term)) in (x.rank() - rules.len()..).zip(rules) {
             let old = x.shape()[axis];
             let new = (old as f64 * factor) as usize + term;
