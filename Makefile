@@ -5,6 +5,7 @@
 
 export NATIVEOPS_TOOLS := $(abspath $(or $(NATIVEOPS_TOOLS),.local))
 export MXNET_PYTHON := $(NATIVEOPS_TOOLS)/mxnet/bin/python
+export GLUON_PYTHON := $(NATIVEOPS_TOOLS)/gluon/bin/python
 export TORCH_PYTHON := $(NATIVEOPS_TOOLS)/torch/bin/python
 export EXPORTERS_PYTHON := $(NATIVEOPS_TOOLS)/exporters/bin/python
 export ONNX_PYTHON := $(NATIVEOPS_TOOLS)/onnx/bin/python
@@ -71,6 +72,7 @@ test-install: build
 
 peers:
 	@$(setup) mxnet >/dev/null
+	@$(setup) gluon >/dev/null
 	@$(setup) torch >/dev/null
 	@$(setup) onnx >/dev/null
 	@$(setup) exporters >/dev/null

@@ -5,6 +5,7 @@
 #   deps/setup.sh julia-1.10     that minor version of Julia, from conda-forge
 #   deps/setup.sh mxnet          a Python with MXNet; likewise `torch`, `jax` and `onnx`
 #   deps/setup.sh exporters      a Python with PyTorch's ONNX exporters and libraries of models
+#   deps/setup.sh gluon          a Python with MXNet, GluonCV and GluonNLP
 #   deps/setup.sh mpich          MPICH's mpirun, from conda-forge
 #   deps/setup.sh lint           fatou, the Julia linter and formatter
 #   deps/setup.sh nvrtc          a value for CUDA_HOME that has NVRTC, CUDA's run-time compiler
@@ -66,6 +67,16 @@ deb_unpack() {
     rm -rf "$1/lists"
 }
 
+# gluon_create PREFIX PACKAGE...: GluonNLP compiles only with an old Python, and both toolkits ask for
+# packages that their models do not need.
+gluon_create() {
+    local prefix=$1
+    shift
+    conda_create "$prefix" "Install one of them." python=3.8 pip
+    "$prefix/bin/python" -m pip install --quiet --no-compile "${@:3}"
+    "$prefix/bin/python" -m pip install --quiet --no-deps --no-build-isolation "$1" "$2"
+}
+
 # provide NAME PATH INSTALLER ARGUMENT...: runs the installer unless this very command has
 # already finished, so that an interrupted install or a changed version starts again.
 provide() {
@@ -111,6 +122,10 @@ jax) provide jax bin/python pip_create '3\.1[1-9]' 'jax>=0.10' ;;
 onnx) provide onnx bin/python pip_create '3\.1[1-9]' onnx==1.24.0 onnxruntime==1.32.0 safetensors ;;
 exporters) provide exporters bin/python vision_create timm transformers onnxscript onnxruntime ;;
 nvrtc) provide nvrtc . conda_create "Install one of them, or set CUDA_HOME to a CUDA toolkit." cuda-nvrtc=12 ;;
+gluon)
+    provide gluon bin/python gluon_create gluoncv==0.10.5.post0 gluonnlp==0.10.0 mxnet==1.9.1 numpy==1.23.5 \
+        'cython<3' matplotlib opencv-python-headless==4.10.0.84 portalocker scipy tqdm yacs
+    ;;
 mpich) provide mpich bin/mpirun conda_create "Install one of them." 'mpich>=4' ;;
 lint) provide lint bin/fatou pip_create '3\.(9|1[0-9])' fatou==0.24.0 ;;
 fashion-mnist)

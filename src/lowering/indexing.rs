@@ -34,6 +34,11 @@ impl<'a> Value<'a> {
         self.to.call(gather(axis), &[self, indices])
     }
 
+    /// Its elements as integers. One that is negative or not below `limit` is an error of the run.
+    pub(crate) fn below(self, limit: usize) -> Result<Self> {
+        self.to.positions(limit)?.take(0, self)
+    }
+
     /// The row-major positions, in an array of `dims`, that have `indices` along its axes. They
     /// broadcast together.
     pub(crate) fn offsets(dims: &[usize], indices: &[Self]) -> Result<Self> {

@@ -51,6 +51,14 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Itself as a constant to every gradient.
+    pub(crate) fn detached(self) -> Result<Self> {
+        static SAME: Formula = Formula::new("stop_gradient", |x, _| x[0]);
+        let op =
+            Elementwise { differentiable: false, ..Elementwise::unary("stop_gradient", &SAME) };
+        self.to.call(op, &[self])
+    }
+
     /// The sum, in the form that a convolution before it can take over.
     pub(crate) fn plus(self, other: Self) -> Result<Self> {
         static SUM: Formula = Formula::new("add", |x, _| x[0] + x[1]);

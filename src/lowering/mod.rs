@@ -16,6 +16,7 @@ mod attention;
 mod boxes;
 mod constant;
 mod einsum;
+mod host;
 mod indexing;
 mod loops;
 mod math;
@@ -38,7 +39,7 @@ use crate::builtins::axes::resolve;
 use crate::builtins::create::{Create, Values};
 use crate::ndarray::NDArray;
 use crate::operator::{Arrays, Context, Names, Op, Operator, Signature, Specs, Traits, known};
-pub(crate) use boxes::suppress;
+pub(crate) use boxes::{Survivors, overlap, suppress};
 pub(crate) use constant::Constant;
 pub(crate) use einsum::einsum;
 pub(crate) use loops::Turn;
@@ -119,7 +120,16 @@ impl Composite {
 
     /// `None` if the calls depend on the elements of an input that is no constant.
     pub(crate) fn lower(&self, inputs: Vec<Known>) -> Result<Option<Lowered>> {
-        let mut to = Lowering::new(inputs)?;
+        self.lower_to(Lowering::new(inputs)?)
+    }
+
+    /// The calls for inputs that are no constants, none of them folded.
+    pub(crate) fn unfolded(&self, inputs: impl Iterator<Item = Spec>) -> Result<Lowered> {
+        let to = Lowering::new(inputs.map(|spec| Known { spec, constant: None }).collect())?;
+        self.lower_to(Lowering { keeps_calls: true, ..to })?.ok_or_else(needs_values)
+    }
+
+    fn lower_to(&self, mut to: Lowering) -> Result<Option<Lowered>> {
         let End::Outputs(outputs) = to.advance(self)? else { return Ok(None) };
         Ok(Some(Lowered { values: to.values.take(), calls: to.calls.take(), outputs }))
     }
@@ -165,6 +175,8 @@ pub(crate) struct Lowering {
     /// The value that the recipe could not read.
     unread: Cell<Option<usize>>,
     loops: RefCell<loops::Loops>,
+    /// Whether a call on constants stays a call.
+    keeps_calls: bool,
 }
 
 /// An array in a recipe.
@@ -292,7 +304,9 @@ impl Lowering {
         let folded = if specs.iter().all(|spec| spec.shape.count() == 0) {
             specs.iter().map(|spec| Constant::new(spec.clone(), |_| Ok(())).ok()).collect()
         } else {
-            constants.filter(|_| is_small).and_then(|inputs| constant::fold(&op, &inputs, &specs))
+            constants
+                .filter(|_| is_small && !self.keeps_calls)
+                .and_then(|inputs| constant::fold(&op, &inputs, &specs))
         };
         if let Some(outputs) = folded {
             return outputs.into_iter().map(|output| self.constant(output)).collect();

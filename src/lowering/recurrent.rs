@@ -15,7 +15,8 @@ pub(crate) enum CellKind<'a> {
         /// Whether the reset gate scales the recurrent product, or else the state before it.
         resets_product: bool,
     },
-    /// Input, output, forget and candidate. A third activation is that of the cell's output.
+    /// Input, output, forget and candidate. A third activation is that of the cell's output, and
+    /// a fourth, if there is one, projects the hidden state.
     Memory {
         /// What the input, output and forget gates see of the cell.
         peepholes: Option<[Value<'a>; 3]>,
@@ -60,7 +61,8 @@ impl<'a> Recurrence<'a> {
                 let f = if coupled { map!(i => 1.0 - i)? } else { gate(2, c)? };
                 let c = map!(f, c, i, n => f * c + i * n)?;
                 let (o, shown) = (gate(1, c)?, activate[2](c)?);
-                Ok([map!(o, shown => o * shown)?, c])
+                let h = map!(o, shown => o * shown)?;
+                Ok([activate.get(3).map_or(Ok(h), |project| project(h))?, c])
             }
         }
     }

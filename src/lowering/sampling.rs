@@ -1,7 +1,7 @@
 //! Reading values between their elements.
 
 use super::{Value, check_steps, map};
-use crate::base::{DType, Error, Result, Shape};
+use crate::base::{DType, Error, Result};
 use crate::kernels::expr::Func;
 
 /// How much an element counts for a place at some distance from it.
@@ -148,43 +148,5 @@ impl<'a> Value<'a> {
         let pixels = self.move_axis(1, rank - 1)?.merged(0..rank - 1)?;
         let (x, weights) = (pixels.take(0, offsets)?, weights.trailing(1)?);
         map!(x, weights => x * weights)?.sum(&[places], false)?.move_axis(places, 1)
-    }
-
-    /// The mean of one image of a batch over each cell of a grid, from bilinear samples. For each
-    /// axis, `cells` has their number and that of the samples in each, and `extents` has where they
-    /// start and how long they are together.
-    pub(crate) fn pool_region(
-        self,
-        image: usize,
-        extents: [[f64; 2]; 2],
-        cells: [[usize; 2]; 2],
-    ) -> Result<Self> {
-        let [_, _, height, width] = self.dims()?;
-        let (mut matrices, mut ranges) = (Vec::new(), Vec::new());
-        for ((len, [start, length]), [count, samples]) in
-            [height, width].into_iter().zip(extents).zip(cells)
-        {
-            check_steps(Shape::from([count, samples]).count())?;
-            let clamp = |place: f64| place.min(len as f64 - 1.0).max(0.0);
-            let first = clamp(start.min(start + length)) as usize;
-            let span =
-                (clamp(start.max(start + length)) as usize + 2).min(len).saturating_sub(first);
-            let weight = |at: usize| {
-                let places = (at / span * samples..).take(samples);
-                let places =
-                    places.map(|k| start + (k as f64 + 0.5) * length / (count * samples) as f64);
-                let near = places.filter(|place| (-1.0..=len as f64).contains(place));
-                let weights = near
-                    .map(|place| Filter::Linear.weight(clamp(place) - (first + at % span) as f64));
-                weights.sum::<f64>() / samples.max(1) as f64
-            };
-            matrices.push(self.to.numbers(self.dtype(), &[count, span], weight)?);
-            ranges.push((first, span));
-        }
-        let region = self.part(|whole| {
-            let rows = whole.slice(0, image, 1, 1)?.slice(2, ranges[0].0, ranges[0].1, 1)?;
-            rows.slice(3, ranges[1].0, ranges[1].1, 1)
-        })?;
-        matrices[0].matmul(region.product(matrices[1], [false, true])?)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::base::{Result, Spec};
+use crate::base::{DType, Error, Result, Shape, Spec};
 use crate::lowering::{Composite, Lowering, Recipe, Value};
 use crate::operator::{Names, Op, Signature, Traits};
 
@@ -21,6 +21,17 @@ pub(super) struct Outline {
 }
 
 struct Written<F>(Outline, F);
+
+/// The most inputs or outputs that an attribute may ask for.
+pub(super) const MOST_PARTS: usize = 1 << 16;
+
+/// `count` names that start with `prefix`.
+pub(super) fn numbered(prefix: &str, count: usize) -> Result<Vec<String>> {
+    if count > MOST_PARTS {
+        return Err(Error::argument(format!("it has over {MOST_PARTS} inputs or outputs")));
+    }
+    Ok(Names::Numbered(prefix, count).iter().map(String::from).collect())
+}
 
 /// An operator with these arguments and one output.
 pub(super) fn outline(name: &'static str, arguments: &[impl ToString]) -> Outline {
@@ -42,6 +53,16 @@ impl Outline {
 
     pub(super) fn outputs(self, outputs: &[impl ToString]) -> Outline {
         Outline { outputs: outputs.iter().map(ToString::to_string).collect(), ..self }
+    }
+
+    /// Says that no gradient passes its steps.
+    pub(super) fn constant(self) -> Outline {
+        Outline { traits: Traits { differentiable: false, ..self.traits }, ..self }
+    }
+
+    /// Says that its steps draw random numbers.
+    pub(super) fn random(self) -> Outline {
+        Outline { traits: Traits { random: true, ..self.traits }, ..self }
     }
 
     /// `complete` fills in the inputs that follow from others, or checks them if they are there.
@@ -94,4 +115,29 @@ where
     fn complete(&self, inputs: &mut [Option<Spec>]) -> Result<()> {
         (self.0.complete)(inputs)
     }
+}
+
+/// The type and the `N` dimensions of the first input, which must hold floats.
+pub(super) fn data<const N: usize>(inputs: &[Option<Spec>]) -> Result<(DType, [usize; N])> {
+    let Spec { dtype, shape, .. } = crate::builtins::layers::float_data(inputs, 0)?;
+    let wrong = |_| Error::shape(format!("data has shape {shape}, but needs {N} dimensions"));
+    Ok((dtype, shape[..].try_into().map_err(wrong)?))
+}
+
+/// Like `expect`, for lengths or indices, which may have any type.
+pub(super) fn expect_shape(
+    input: &mut Option<Spec>,
+    name: &str,
+    shape: impl Into<Shape>,
+) -> Result<()> {
+    let dtype = input.as_ref().map_or(DType::F32, |spec| spec.dtype);
+    crate::operator::expect(input, name, Spec::new(dtype, shape))
+}
+
+/// `op`, which has one input, with its result in `dtype` if that is given. It computes in the wider type.
+pub(super) fn giving(name: &'static str, dtype: Option<DType>, op: Op) -> Result<Op> {
+    let Some(dtype) = dtype else { return Ok(op) };
+    outline(name, &["data"]).one(move |to, x| {
+        to.call_op(op.clone(), &[x[0].cast(x[0].dtype().promote(dtype))?])?[0].cast(dtype)
+    })
 }

@@ -4,6 +4,7 @@
 mod attrs;
 pub(crate) mod checkpoint;
 mod composite;
+mod foreach;
 mod nodes;
 mod operators;
 mod parameters;
@@ -18,7 +19,7 @@ use crate::graph::Attrs;
 use crate::operator::Op;
 pub(crate) use attrs::{AttrReader, is_annotation};
 pub(crate) use nodes::{annotated, builtin, operation, variable};
-pub(crate) use operators::{REGISTRY, nnlib};
+pub(crate) use operators::{REGISTRY, nnlib, recurrent};
 
 /// The built-in operator `name`, with MXNet's attributes.
 pub fn operator(name: &str, attrs: &Attrs) -> Result<Op> {

@@ -23,6 +23,8 @@ pub(crate) struct Entry {
 pub(crate) struct Sample {
     pub(crate) attrs: &'static str,
     shapes: &'static [&'static [usize]],
+    /// How its inputs are drawn.
+    usual: Draw,
     /// The one input that is drawn in another way than the others.
     special: Option<(usize, Draw)>,
     /// Why its gradient is not the derivative of its result, if so.
@@ -43,7 +45,8 @@ impl Sample {
     /// `attrs` reads `"kernel=(3, 3); no_bias=True"`. `shapes` has one for each argument and
     /// auxiliary state, whose values lie between -1 and 1.
     pub(super) const fn new(attrs: &'static str, shapes: &'static [&'static [usize]]) -> Sample {
-        Sample { attrs, shapes, special: None, unchecked: None }
+        let usual = Draw { low: -1.0, high: 1.0, is_index: false };
+        Sample { attrs, shapes, usual, special: None, unchecked: None }
     }
 
     /// A call on one array of four dimensions, of which the second has length 1.
@@ -59,6 +62,11 @@ impl Sample {
     /// Draws the values of one input from another range.
     pub(super) const fn within(self, input: usize, low: f64, high: f64) -> Sample {
         Sample { special: Some((input, Draw { low, high, is_index: false })), ..self }
+    }
+
+    /// Draws the values of every input from another range.
+    pub(super) const fn all_within(self, low: f64, high: f64) -> Sample {
+        Sample { usual: Draw { low, high, is_index: false }, ..self }
     }
 
     /// Makes one input hold whole numbers below `count`.
@@ -83,7 +91,7 @@ impl Sample {
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&'static [usize], Draw)> {
         self.shapes.iter().enumerate().map(|(index, &shape)| match self.special {
             Some((special, draw)) if special == index => (shape, draw),
-            _ => (shape, Draw { low: -1.0, high: 1.0, is_index: false }),
+            _ => (shape, self.usual),
         })
     }
 }

@@ -57,7 +57,7 @@ function renamed(case::Case, name::String)
     if name == "_grad_add"
         backward = false
     elseif name == "Convolution_v1"
-        length(attrs[:kernel]) == 1 && return nothing
+        length(attrs[:kernel]) != 2 && return nothing
         differs = haskey(attrs, :dilate) ? ["gradient1"] : differs
     end
     return Case(name, case.inputs...; attrs, T, train, backward, tolerance, differs)
@@ -141,7 +141,7 @@ function perform(io::IO, rng::AbstractRNG, case::Case)
     for (i, state) in enumerate(xs[(count + 1):end])
         results["state$i"] = Flat(Array(state))
     end
-    fields = [case.name, string(case.train), string(length(inputs)), string(length(dys))]
+    fields = [case.name; string(case.train); string.(length.([ys, inputs, dys]))]
     println(io, join([fields; ["$key=$value" for (key, value) in attrs]], '\t'))
     foreach(a -> put(io, "array", a), [inputs; dys])
     return results

@@ -17,13 +17,12 @@ def take(file):
     return mx.nd.array(np.frombuffer(data, dtype).reshape(shape), dtype=dtype)
 
 
-def load(name, attrs, count):
+def load(name, attrs, count, outputs):
     """One node, read as from a file, where no Python function stands between a name and its meaning."""
     # Only builds with cuDNN have this one, which takes the parameters of BatchNorm.
     name = "BatchNorm" if name == "CuDNNBatchNorm" else name
     variables = [{"op": "null", "name": f"x{i}", "inputs": []} for i in range(count)]
     node = {"op": name, "name": "y", "attrs": attrs, "inputs": [[i, 0, 0] for i in range(count)]}
-    outputs = 3 if attrs.get("output_mean_var") == "True" else int(attrs.get("num_outputs", 1))
     graph = {
         "nodes": [*variables, node],
         "arg_nodes": list(range(count)),
@@ -33,8 +32,8 @@ def load(name, attrs, count):
     return mx.sym.load_json(json.dumps(graph))
 
 
-def evaluate(name, attrs, train, inputs, out_grads):
-    symbol = load(name, attrs, len(inputs))
+def evaluate(name, attrs, train, inputs, outputs, out_grads):
+    symbol = load(name, attrs, len(inputs), outputs)
     pick = lambda names: [inputs[int(name[1:])] for name in names]
     arguments, states = pick(symbol.list_arguments()), pick(symbol.list_auxiliary_states())
     grads = [mx.nd.zeros_like(x) for x in arguments] if out_grads else None
@@ -52,11 +51,11 @@ def evaluate(name, attrs, train, inputs, out_grads):
 
 with open(sys.argv[1], "rb") as request, open(sys.argv[2], "wb") as reply:
     while line := request.readline():
-        name, train, inputs, out_grads, *attrs = line.decode().rstrip("\n").split("\t")
+        name, train, outputs, inputs, out_grads, *attrs = line.decode().rstrip("\n").split("\t")
         inputs, out_grads = ([take(request) for _ in range(int(n))] for n in (inputs, out_grads))
         attrs = dict(attr.split("=", 1) for attr in attrs)
         try:
-            results = evaluate(name, attrs, train == "true", inputs, out_grads)
+            results = evaluate(name, attrs, train == "true", inputs, int(outputs), out_grads)
         except Exception as error:
             reply.write(f"{' '.join(str(error).split())}.\n".encode())
             continue

@@ -459,12 +459,12 @@ end
 
     write(
         path,
-        """{"heads": [[1, 0]], "nodes": [{"op": "RNN", "name": "rnn", "inputs": []},
+        """{"heads": [[1, 0]], "nodes": [{"op": "Correlation", "name": "flow", "inputs": []},
         {"op": "Custom", "name": "rois", "inputs": [[0, 0]],
          "attrs": {"op_type": "proposal", "scales": "x", "tint": "1"}}]}""",
     )
     for text in (
-            "unknown operators: RNN",
+            "unknown operators: Correlation",
             "attribute scales is",
             "unknown attribute \"tint\"",
         )

@@ -7,6 +7,7 @@ mod fused;
 pub(crate) mod leaky_relu;
 pub(crate) mod normalize;
 pub(crate) mod pooling;
+pub(crate) mod regions;
 pub(crate) mod resample;
 pub(crate) mod window;
 

@@ -3,16 +3,23 @@
 use std::sync::Arc;
 
 use crate::base::{DType, Error, Result};
+use crate::builtins::axes::at_least;
 use crate::builtins::layers::dropout::Dropout;
 use crate::builtins::layers::leaky_relu::{Leaky, Negative};
 use crate::builtins::softmax::Softmax;
+use crate::lowering::map;
 use crate::mxnet::attrs::AttrReader;
+use crate::mxnet::composite::{giving, outline};
 use crate::mxnet::registry::{Entry, Sample};
 use crate::operator::Op;
 
 #[rustfmt::skip]
 pub(super) const ENTRIES: &[Entry] = &[
-    Entry { names: &["softmax"], build: softmax, samples: SOFTMAX },
+    Entry { names: &["softmax"], build: softmax, samples: &[
+        SOFTMAX[0],
+        SOFTMAX[1],
+        Sample::new("axis=1; use_length=True; dtype=float64", &[&[2, 3, 2], &[2, 2]]).indices(1, 4),
+    ] },
     Entry { names: &["log_softmax"], build: softmax, samples: SOFTMAX },
     Entry { names: &["SoftmaxActivation"], build: old_softmax, samples: &[
         Sample::unary(""),
@@ -42,14 +49,27 @@ fn softmax(name: &'static str, attrs: &AttrReader) -> Result<Op> {
         let message = format!("attribute temperature is {temperature}, but must be positive");
         return Err(Error::argument(message));
     }
-    if attrs.or::<Option<DType>>("dtype", None)?.is_some() {
-        return Err(Error::argument("attribute dtype must be None; add a Cast"));
+    let (axis, log, dtype) =
+        (attrs.or("axis", -1)?, name == "log_softmax", attrs.or("dtype", None)?);
+    let op: Op = Arc::new(Softmax { name, axis, scale: temperature.recip(), log });
+    if attrs.or("use_length", None)? != Some(true) {
+        return giving(name, dtype, op);
+    } else if log {
+        return Err(Error::argument(
+            "attribute use_length must be False; only softmax takes lengths",
+        ));
     }
-    if attrs.or("use_length", None)? == Some(true) {
-        return Err(Error::argument("attribute use_length must be False; mask with -Inf instead"));
-    }
-    let (axis, log) = (attrs.or("axis", -1)?, name == "log_softmax");
-    Ok(Arc::new(Softmax { name, axis, scale: temperature.recip(), log }))
+    // Each lane has a length, past which its result is zero.
+    outline(name, &["data", "length"]).one(move |to, inputs| {
+        let (x, axis) = (inputs[0], inputs[0].axis(axis as i64)?);
+        let (shape, dtype) = (x.shape(), dtype.unwrap_or(x.dtype()));
+        let lengths = inputs[1].expect(&at_least(1, [&shape[..axis], &shape[axis + 1..]].concat().into()))?;
+        let lengths = lengths.reshape(&[&shape[..axis], &[1], &shape[axis + 1..]].concat())?.cast(DType::I64)?;
+        let (x, place) = (x.cast(x.dtype().promote(dtype))?, to.positions(shape[axis])?.trailing(x.rank() - 1 - axis)?);
+        let masked = map!(x, place, lengths => place.lt(lengths).select(x, f64::NEG_INFINITY).only_if(lengths.gt(0.0)))?;
+        let y = to.call_op(op.clone(), &[masked])?[0];
+        map!(y, place, lengths => y.only_if(place.lt(lengths)))?.cast(dtype)
+    })
 }
 
 fn old_softmax(name: &'static str, attrs: &AttrReader) -> Result<Op> {

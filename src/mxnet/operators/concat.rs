@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::base::{Error, Result};
 use crate::builtins::concat::{Concat, Split};
 use crate::mxnet::attrs::AttrReader;
+use crate::mxnet::composite::MOST_PARTS;
 use crate::mxnet::registry::{Entry, Sample};
 use crate::operator::Op;
 
@@ -13,6 +14,7 @@ pub(super) const ENTRIES: &[Entry] = &[
     Entry { names: &["Concat", "concat"], build: concat, samples: &[
         Sample::new("num_args=3", &[&[2, 3, 2], &[2, 0, 2], &[2, 1, 2]]),
     ] },
+    Entry { names: &["_rnn_param_concat"], build: concat, samples: &[Sample::new("num_args=2; dim=0", &[&[3], &[2]])] },
     Entry { names: &["stack"], build: concat, samples: &[
         Sample::new("num_args=2; axis=-2", &[&[2, 3, 2], &[2, 3, 2]]),
     ] },
@@ -21,9 +23,6 @@ pub(super) const ENTRIES: &[Entry] = &[
         Sample::unary("num_outputs=3; axis=2; squeeze_axis=1"),
     ] },
 ];
-
-/// The most parts of a split: a file must not be able to ask for any amount of memory.
-const MOST_PARTS: usize = 1 << 16;
 
 fn concat(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     let stacks = name == "stack";

@@ -11,8 +11,8 @@ use crate::operator::Op;
 
 #[rustfmt::skip]
 pub(super) const ENTRIES: &[Entry] = &[
-    Entry { names: &["zeros_like"], build: |name, _| create(name, None, Values::Constant(0.0)), samples: LIKE },
-    Entry { names: &["ones_like"], build: |name, _| create(name, None, Values::Constant(1.0)), samples: LIKE },
+    Entry { names: &["zeros_like"], build: |name, attrs| like(name, attrs, 0.0), samples: LIKE },
+    Entry { names: &["ones_like"], build: |name, attrs| like(name, attrs, 1.0), samples: LIKE },
     Entry { names: &["_zeros"], build: |name, attrs| constant(name, attrs, 0.0), samples: PAIR },
     Entry { names: &["_ones"], build: |name, attrs| constant(name, attrs, 1.0), samples: PAIR },
     Entry { names: &["_full"], build: full, samples: &[Sample::new("shape=2; value=3", &[])] },
@@ -28,6 +28,12 @@ const PAIR: &[Sample] = &[Sample::new("shape=2", &[])];
 
 fn create(name: &'static str, spec: Option<Spec>, values: Values) -> Result<Op> {
     Ok(Arc::new(Create { name, spec, values }))
+}
+
+fn like(name: &'static str, attrs: &AttrReader, value: f64) -> Result<Op> {
+    // GluonCV's CenterNet gives one, and MXNet passes over it.
+    attrs.ignore(&["dtype"]);
+    create(name, None, Values::Constant(value))
 }
 
 fn spec(attrs: &AttrReader, default: DType) -> Result<Spec> {

@@ -19,6 +19,9 @@ pub(super) const ENTRIES: &[Entry] = &[
     Entry { names: &["BatchNorm_v1"], build: batch, samples: &[
         Sample::new("", &[&[4, 3], &[3], &[3], &[3], &[3]]).within(4, 0.5, 2.0),
     ] },
+    Entry { names: &["_contrib_SyncBatchNorm"], build: synchronized, samples: &[
+        Sample::new("key=a; fix_gamma=False; use_global_stats=True", &[&[2, 3, 2, 1], &[3], &[3], &[3], &[3]]).within(4, 0.5, 2.0),
+    ] },
     Entry { names: &["LayerNorm"], build: layer, samples: &[
         Sample::new("axis=1", &[&[2, 3, 2], &[3], &[3]]),
     ] },
@@ -32,7 +35,7 @@ pub(super) const ENTRIES: &[Entry] = &[
 
 fn batch(name: &'static str, attrs: &AttrReader) -> Result<Op> {
     attrs.ignore(&["cudnn_off", "min_calib_range", "max_calib_range"]);
-    let spread = if name == "BatchNorm_v1" { Spread::Variance } else { Spread::Precision };
+    let spread = if name == "BatchNorm" { Spread::Precision } else { Spread::Variance };
     let signature = Signature::new(&["data", "gamma", "beta"]);
     let mut op = BatchNorm {
         name,
@@ -48,6 +51,12 @@ fn batch(name: &'static str, attrs: &AttrReader) -> Result<Op> {
         op.signature.outputs = Names::Fixed(&["output", "mean", "var"]);
     }
     Ok(Arc::new(op))
+}
+
+/// It takes the statistics of one device's batch.
+fn synchronized(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    attrs.ignore(&["key", "ndev"]);
+    batch(name, attrs)
 }
 
 fn layer(name: &'static str, attrs: &AttrReader) -> Result<Op> {

@@ -36,6 +36,19 @@ pub(super) const ENTRIES: &[Entry] = &[
         Sample::new("", &[&[1, 3, 1], &[2, 3, 2]]),
     ] },
     Entry { names: &["tile"], build: tile, samples: &[Sample::unary("reps=(2, 1, 2)")] },
+    Entry { names: &["repeat"], build: repeat, samples: &[Sample::unary("repeats=2"), Sample::unary("repeats=3; axis=-2")] },
+    Entry { names: &["reshape_like"], build: reshape_like, samples: &[
+        Sample::new("", &[&[2, 6], &[2, 3, 2]]),
+        Sample::new("lhs_begin=-1; rhs_begin=1; rhs_end=3", &[&[2, 6], &[1, 3, 2, 2]]),
+    ] },
+    Entry { names: &["slice_like"], build: slice_like, samples: &[
+        Sample::new("", &[&[3, 4], &[2, 3]]),
+        Sample::new("axes=(-1,)", &[&[2, 4], &[2, 3, 1]]),
+    ] },
+    Entry { names: &["Crop"], build: crop, samples: &[
+        Sample::images("num_args=1; h_w=(1, 2); offset=(0, 1)"),
+        Sample::new("num_args=2; center_crop=True", &[&[2, 1, 4, 3], &[2, 1, 1, 2]]),
+    ] },
 ];
 
 fn reshape(name: &'static str, attrs: &AttrReader) -> Result<Op> {
@@ -215,4 +228,92 @@ fn tile(name: &'static str, attrs: &AttrReader) -> Result<Op> {
             result: pairs.iter().map(|&(times, n)| times.saturating_mul(n)).collect(),
         })
     })
+}
+
+fn repeat(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let (times, axis): (usize, Option<isize>) =
+        (attrs.required("repeats")?, attrs.or("axis", None)?);
+    unary(name, move |shape| {
+        let mut result = if axis.is_some() { shape.clone() } else { [shape.count()].into() };
+        let axis = resolve(axis.unwrap_or(0), &result)?;
+        let [from, to] =
+            [1, times].map(|n| [&result[..=axis], &[n], &result[axis + 1..]].concat().into());
+        result[axis] = result[axis].saturating_mul(times);
+        Ok(Plan::Repeat { from, to, result })
+    })
+}
+
+/// Some dimensions of the first input give way to some of the second's.
+fn reshape_like(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let own = [attrs.or("lhs_begin", None)?, attrs.or("lhs_end", None)?];
+    let others = [attrs.or("rhs_begin", None)?, attrs.or("rhs_end", None)?];
+    let range = |ends: [Option<isize>; 2], shape: &Shape| {
+        let rank = shape.rank() as isize;
+        let [begin, end] = [ends[0].unwrap_or(0), ends[1].unwrap_or(rank)]
+            .map(|i| if i < 0 { i + rank } else { i });
+        let wrong =
+            || Error::shape(format!("{begin} to {end} is no range of the axes of shape {shape}"));
+        (0 <= begin && begin <= end && end <= rank)
+            .then_some(begin as usize..end as usize)
+            .ok_or_else(wrong)
+    };
+    let planner = Box::new(move |shape: &Shape, like: &Shape| {
+        let (old, new) = (range(own, shape)?, range(others, like)?);
+        Ok(Plan::Reshape([&shape[..old.start], &like[new], &shape[old.end..]].concat().into()))
+    });
+    Ok(Arc::new(Rearrange { name, arguments: &["lhs", "rhs"], planner }))
+}
+
+/// The part of `layout` that has `len` slices along `axis` from `start` on.
+fn window(layout: Layout, axis: usize, start: usize, len: usize) -> Result<Layout> {
+    if start.saturating_add(len) > layout.shape()[axis] {
+        let shape = layout.shape();
+        return Err(Error::shape(format!(
+            "axis {axis} of shape {shape} has no {len} elements from {start} on"
+        )));
+    }
+    layout.slice(axis, start, len, 1)
+}
+
+fn slice_like(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let axes: Vec<isize> = attrs.or("axes", Vec::new())?;
+    let planner = Box::new(move |shape: &Shape, like: &Shape| {
+        let all = Vec::from_iter(0..shape.rank().max(like.rank()) as isize);
+        let part = |layout, &axis| {
+            let axis = resolve(axis, shape)?;
+            window(layout, axis, 0, like[resolve(axis as isize, like)?])
+        };
+        let axes = if axes.is_empty() { &all } else { &axes };
+        axes.iter().try_fold(Layout::dense(shape.clone()), part).map(Plan::Select)
+    });
+    Ok(Arc::new(Rearrange { name, arguments: &["data", "shape_like"], planner }))
+}
+
+fn crop(name: &'static str, attrs: &AttrReader) -> Result<Op> {
+    let arguments: &[&str] =
+        attrs.choice("num_args", None, &[("1", &["arg0"][..]), ("2", &["arg0", "arg1"])])?;
+    let (starts, sides): (Vec<usize>, Vec<usize>) =
+        (attrs.or("offset", vec![0; 2])?, attrs.or("h_w", vec![0; 2])?);
+    let centers = attrs.or("center_crop", false)?;
+    if starts.len() != 2 || sides.len() != 2 || (arguments.len() == 1 && sides.contains(&0)) {
+        return Err(Error::argument(
+            "offset and h_w must have 2 numbers, and one input needs an h_w",
+        ));
+    }
+    let planner = Box::new(move |shape: &Shape, like: &Shape| {
+        if let Some(other) = [shape, like].into_iter().find(|shape| shape.rank() != 4) {
+            return Err(Error::shape(format!("an array of shape {other} needs 4 dimensions")));
+        }
+        let part = |layout, axis: usize| {
+            let len = if arguments.len() == 1 { sides[axis - 2] } else { like[axis] };
+            window(
+                layout,
+                axis,
+                if centers { shape[axis].saturating_sub(len) / 2 } else { starts[axis - 2] },
+                len,
+            )
+        };
+        (2..4).try_fold(Layout::dense(shape.clone()), part).map(Plan::Select)
+    });
+    Ok(Arc::new(Rearrange { name, arguments, planner }))
 }

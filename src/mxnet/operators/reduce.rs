@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::base::{DType, Error, Result};
+use crate::base::{DType, Result};
 use crate::builtins::argmax::Locate;
 use crate::builtins::cumsum::Cumsum;
 use crate::builtins::reduce::{Axes, Reduce};
 use crate::kernels::cpu::reduce::Fold;
 use crate::mxnet::attrs::AttrReader;
+use crate::mxnet::composite::{giving, outline};
 use crate::mxnet::registry::{Entry, Sample};
 use crate::operator::Op;
 
@@ -22,6 +23,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         FOLDS[0],
         FOLDS[1],
         FOLDS[2],
+        Sample::unary("ord=1; axis=0; out_dtype=float64"),
         Sample::unary("ord=1; axis=0"),
     ] },
     Entry { names: &["argmax"], build: locate, samples: &[Sample::unary("axis=2")] },
@@ -56,11 +58,9 @@ fn reduce(name: &'static str, attrs: &AttrReader, fold: Fold) -> Result<Op> {
 }
 
 fn norm(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    if attrs.or::<Option<DType>>("out_dtype", None)?.is_some() {
-        return Err(Error::argument("attribute out_dtype must be None; add a Cast"));
-    }
     let orders = [("1", Fold::Norm1), ("2", Fold::Norm2)];
-    reduce(name, attrs, attrs.choice("ord", Some(Fold::Norm2), &orders)?)
+    let op = reduce(name, attrs, attrs.choice("ord", Some(Fold::Norm2), &orders)?)?;
+    giving(name, attrs.or("out_dtype", None)?, op)
 }
 
 fn locate(name: &'static str, attrs: &AttrReader) -> Result<Op> {
@@ -71,6 +71,10 @@ fn locate(name: &'static str, attrs: &AttrReader) -> Result<Op> {
 }
 
 fn cumsum(name: &'static str, attrs: &AttrReader) -> Result<Op> {
-    attrs.choice("dtype", Some(()), &[("None", ())])?;
-    Ok(Arc::new(Cumsum { name, axis: attrs.or("axis", None)?, backwards: false }))
+    let op = Cumsum { name, axis: attrs.or("axis", None)?, backwards: false };
+    let Some(dtype) = attrs.or("dtype", None)? else { return Ok(Arc::new(op)) };
+    outline(name, &["a"]).one(move |_, x| {
+        let terms = if op.axis.is_some() { x[0] } else { x[0].flatten()? }.cast(dtype)?;
+        terms.cumsum(terms.axis(op.axis.unwrap_or(0) as i64)?)
+    })
 }

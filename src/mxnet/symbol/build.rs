@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{CUSTOM, CUSTOM_TYPE, Description, Document, old_annotation};
 use crate::base::{Error, Result};
 use crate::graph::{Attrs, Edge, Graph, Node, Operation, Origin, Output, post_order};
-use crate::mxnet::{REGISTRY, annotated, builtin, is_annotation};
+use crate::mxnet::{REGISTRY, annotated, builtin, foreach, is_annotation};
 use crate::operator::Op;
 
 /// Finds the operator of a node, given the node's built subgraphs. `None` leaves it to the built-in
@@ -169,7 +169,9 @@ fn resolve(
 ) -> Result<Option<Operation>> {
     let Some(subgraphs) = bodies.into_iter().collect::<Option<Vec<_>>>() else {
         // Without its bodies, the resolver can still tell whether it knows the operator at all.
-        if matches!(resolver(node, &[]), Ok(None)) && name != CUSTOM && REGISTRY.get(name).is_none()
+        if matches!(resolver(node, &[]), Ok(None))
+            && ![CUSTOM, foreach::NAME].contains(&name)
+            && REGISTRY.get(name).is_none()
         {
             unknown.operators.insert(name.to_owned());
         }
@@ -188,6 +190,10 @@ fn resolve(
         None if REGISTRY.get(name).is_some() => {
             attrs.retain(|key, _| old_annotation(key).is_none());
             builtin(name, attrs)?
+        }
+        None if name == foreach::NAME => {
+            attrs.retain(|key, _| old_annotation(key).is_none());
+            foreach::operation(attrs, &subgraphs)?
         }
         None if name == CUSTOM => {
             let missing = || Error::argument(format!("a {CUSTOM} node needs an {CUSTOM_TYPE}"));

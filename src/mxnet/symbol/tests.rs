@@ -111,21 +111,21 @@ fn everything_unknown_is_listed_at_once() {
 #[test]
 fn refusals_hide_neither_each_other_nor_what_is_unknown() {
     let body = json!({"heads": [[0, 0]], "nodes": [{"op": "Inner", "name": "i", "inputs": []}]});
-    let pooling = json!({"kernel": "(2, 2)", "pool_type": "lp", "pooling_convention": "same", "a": "1", "b": "1"});
+    let pooling = json!({"kernel": "(2, 2)", "pool_type": "median", "pooling_convention": "same", "a": "1", "b": "1"});
     let file = json!({"heads": [[6, 0]], "nodes": [
         {"op": "null", "name": "x", "inputs": []},
         {"op": "Pooling", "name": "p", "attrs": pooling, "inputs": [[0, 0]]},
         {"op": "Pooling", "name": "q", "attrs": pooling, "inputs": [[1, 0]]},
         {"op": "Zeta", "name": "z", "inputs": [[2, 0]]},
-        {"op": "_foreach", "name": "loop", "inputs": [[3, 0]], "subgraphs": [body]},
+        {"op": "_while_loop", "name": "loop", "inputs": [[3, 0]], "subgraphs": [body]},
         {"op": "Dropout", "name": "d", "attrs": {"p": "2"}, "inputs": [[4, 0]]},
         {"op": "elemwise_add", "name": "sum", "inputs": [[5, 0]]},
     ]});
     let error = load(file.to_string().as_bytes()).err().unwrap().to_string();
     for expected in [
         "net.json: it cannot be loaded, for 4 reasons",
-        "unknown operators: Inner, Zeta, _foreach (",
-        "node 1 (p) and 1 more: Pooling: attribute pool_type is \"lp\"",
+        "unknown operators: Inner, Zeta, _while_loop (",
+        "node 1 (p) and 1 more: Pooling: attribute pool_type is \"median\"",
         "attribute pooling_convention is \"same\"",
         "unknown attributes \"a\", \"b\"",
         "node 5 (d): Dropout: p is 2",

@@ -82,7 +82,7 @@ fn impossible_attributes_are_errors() {
         ("Convolution", "kernel=(1,1); num_filter=1; stride=(0,1)", "stride is"),
         ("Convolution", "kernel=(1,1); num_filter=1; pad=(1,)", "as many entries"),
         ("Convolution", "kernel=(1,); num_filter=1", "needs 3 dimensions"),
-        ("Convolution", "kernel=(1,1,1); num_filter=1", "must have 1 or 2"),
+        ("Convolution", "kernel=(1,1,1,1); num_filter=1", "must have 1, 2 or 3"),
         ("Convolution", "kernel=(1,1); num_filter=1; layout=NHWC", "layout"),
         ("Convolution", "kernel=(1,1); num_filter=1; pad=(2000000000,2000000000)", "too large"),
         ("Convolution", "kernel=(3,3); num_filter=1; dilate=(1,18446744073709551615)", "dilate is"),
@@ -188,9 +188,9 @@ fn an_empty_batch_goes_through_every_layer() {
         cases().filter(|case| is_layer(case) && !case.attrs.contains_key("num_args"))
     {
         let op = operator(name, &attrs).unwrap();
-        let fitted = (2..=4).find_map(|rank| {
+        let fitted = (2..=5).find_map(|rank| {
             let mut specs = vec![None; op.signature().inputs().count()];
-            specs[0] = Some(Spec::new(crate::DType::F32, &[0, 2, 6, 6][..rank]));
+            specs[0] = Some(Spec::new(crate::DType::F32, &[0, 2, 6, 6, 6][..rank]));
             op.infer(&mut specs).ok().map(|_| specs)
         });
         let full = |spec: Option<Spec>| cx.full(spec.unwrap(), crate::Device::Cpu, 1.0).unwrap();

@@ -1,6 +1,7 @@
 //! Resizing images, and sampling them.
 
-use crate::base::{DType, Error, Result};
+use crate::base::{DType, Result};
+use crate::builtins::layers::regions::AlignRegions;
 use crate::lowering::{Beyond, Filter, Value, map};
 use crate::onnx::call::{Call, axes, dims, exactly, length};
 use crate::onnx::registry::{Entry, one};
@@ -191,34 +192,12 @@ fn affine_grid<'a>(n: &Call<'a>) -> Result<Value<'a>> {
 }
 
 fn align_regions<'a>(n: &Call<'a>) -> Result<Value<'a>> {
-    let (count, cells) = (n[2].count(), [n.size("output_height")?, n.size("output_width")?]);
-    let (regions, images) =
-        (n[1].expect(&[count, 4])?.cast(DType::F64)?.read()?.floats(), n[2].read_ints()?);
-    let is_centered =
-        n.node.version >= 16 && n.text("coordinate_transformation_mode") == "half_pixel";
-    let (scale, ratio) = (n.float("spatial_scale"), length(n.int("sampling_ratio"))?);
-    let mut parts =
-        vec![n.to.full(n[0].dtype(), &[0, n[0].shape()[1], cells[0], cells[1]], 0.0)?];
-    for (&[left, top, right, bottom], &image) in regions.as_chunks().0.iter().zip(&images) {
-        let extents = [[top, bottom], [left, right]].map(|[start, end]| match is_centered {
-            true => [start * scale - 0.5, (end - start) * scale],
-            false => [start * scale, ((end - start) * scale).max(1.0)],
-        });
-        if !extents.as_flattened().iter().all(|x| x.is_finite()) {
-            return Err(Error::argument("a region is not finite"));
-        }
-        let samples = |axis: usize| {
-            if ratio > 0 {
-                ratio
-            } else {
-                (extents[axis][1] as f32 / cells[axis] as f32).ceil() as usize
-            }
-        };
-        parts.push(n[0].pool_region(
-            length(image)?,
-            extents,
-            [0, 1].map(|axis| [cells[axis], samples(axis)]),
-        )?);
-    }
-    Value::concat(&parts, 0)
+    let op = AlignRegions {
+        cells: [n.size("output_height")?, n.size("output_width")?],
+        scale: n.float("spatial_scale"),
+        samples: length(n.int("sampling_ratio"))?,
+        is_centered: n.node.version >= 16
+            && n.text("coordinate_transformation_mode") == "half_pixel",
+    };
+    n.to.call(op, &[n[0], n[1], n[2].cast(DType::I64)?])
 }

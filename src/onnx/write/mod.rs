@@ -10,6 +10,8 @@ mod layers;
 mod lowered;
 mod nnlib;
 mod nodes;
+mod recurrent;
+mod selection;
 mod sizes;
 mod translate;
 

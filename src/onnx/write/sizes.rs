@@ -99,7 +99,7 @@ impl<'a> Trials<'a> {
     }
 
     /// A vector with the length of `axis`, which is taken from one of the arrays `near` if it is free,
-    /// or else from an input of the graph.
+    /// or else is a multiple of a length of an input of the graph.
     pub(super) fn length(
         &self,
         nodes: &Nodes,
@@ -113,8 +113,21 @@ impl<'a> Trials<'a> {
         let same = |&(name, own): &(&'_ str, &Shapes)| {
             Some((name.to_owned(), (0..own[0].rank()).find(|&at| agree(own, at, shapes, axis))?))
         };
-        let far = || self.source(shapes, axis).map(|free| (free.input.to_owned(), free.axis));
-        let (array, axis) = near.iter().find_map(same).or_else(far)?;
-        Some(nodes.op("Gather", &[&nodes.op("Shape", &[&array]), &nodes.vector([axis as i64])]))
+        let side = |(array, axis): (String, usize)| {
+            nodes.op("Gather", &[&nodes.op("Shape", &[&array]), &nodes.vector([axis as i64])])
+        };
+        let multiple = |free: &Free| {
+            let own = self.shapes(free.edge).ok()?;
+            let factor = shapes[0][axis].checked_div(own[0][free.axis])?;
+            let fits =
+                own.iter().zip(shapes).all(|(own, shape)| own[free.axis] * factor == shape[axis]);
+            let length = fits.then(|| side((free.input.to_owned(), free.axis)))?;
+            Some(if factor == 1 {
+                length
+            } else {
+                nodes.op("Mul", &[&length, &nodes.vector([factor as i64])])
+            })
+        };
+        near.iter().find_map(same).map(side).or_else(|| self.free.iter().find_map(multiple))
     }
 }

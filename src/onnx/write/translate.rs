@@ -73,6 +73,7 @@ pub(super) fn translate(
     let results = match trials.lowered(position) {
         Some(calls) => translation
             .of_nnlib(operation)
+            .or_else(|| translation.of_rnn(operation))
             .unwrap_or_else(|| translation.lowered(&calls, operation)),
         None => translation.core(op).unwrap_or_else(|| {
             let y = operation.front_end.as_ref().map(|_| translation.of_mxnet(operation));
@@ -118,7 +119,14 @@ pub(super) use by_type;
 impl Translation<'_> {
     /// The outputs of a core operator, if ONNX has it.
     pub(super) fn core(&self, op: &dyn Any) -> Option<Result<Vec<String>>> {
-        let one = || Some(self.array(op).or_else(|| self.layer(op))?.map(|y| vec![y]));
+        let one = || {
+            Some(
+                self.array(op)
+                    .or_else(|| self.layer(op))
+                    .or_else(|| self.selection(op))?
+                    .map(|y| vec![y]),
+            )
+        };
         op.downcast_ref().map(|op| self.split(op)).or_else(one)
     }
 
@@ -141,7 +149,7 @@ impl Translation<'_> {
         })
     }
 
-    fn length(&self, shapes: &Shapes, axis: usize) -> Result<String> {
+    pub(super) fn length(&self, shapes: &Shapes, axis: usize) -> Result<String> {
         let near = Vec::from_iter(self.inputs.iter().map(|input| (&*input.name, &input.shapes)));
         self.trials.length(self.nodes, shapes, axis, &near).ok_or_else(varies)
     }
@@ -210,7 +218,7 @@ impl Translation<'_> {
             Plan::Permute(axes) => {
                 Ok(nodes.emit("Transpose", &[&x.name], &[("perm", ints(axes.iter().copied()))]))
             }
-            Plan::Select(_) => self.select(ops[0], &plans),
+            Plan::Select(_) => self.select(ops[0], &plans).or_else(|_| self.select_alike(&plans)),
             Plan::Repeat { .. } => {
                 let repeats = plans.iter().filter_map(|plan| {
                     if let Plan::Repeat { from, to, .. } = plan {
@@ -250,6 +258,9 @@ impl Translation<'_> {
             let (count, start) =
                 (part.shape()[axis] as isize, part.offset() as isize / unit % len.max(1));
             let step = if count > 1 { part.strides()[axis] / unit } else { 1 };
+            if step == 0 {
+                return Err(varies());
+            }
             // An end is as far out as it can be, so that it is none if the slice goes all the way.
             let end = start + (count - 1) * step + step.signum();
             let end =
@@ -277,7 +288,50 @@ impl Translation<'_> {
         }))
     }
 
-    fn slice(&self, x: &str, axis: usize, start: i64, end: i64, step: i64) -> String {
+    /// For a slice whose plan takes no other lengths than those of the trials. Each end must keep its
+    /// distance from an end of the axis, or be the length of another array.
+    fn select_alike(&self, plans: &[Plan]) -> Result<String> {
+        let (x, mut y) = (self.x(), self.x().name.clone());
+        for axis in 0..x.rank() {
+            let trial = |(plan, shape): (&Plan, &Shape)| {
+                let Plan::Select(part) = plan else { return Err(varies()) };
+                let (len, unit) =
+                    (shape[axis] as isize, Layout::dense(shape.clone()).strides()[axis].max(1));
+                let (start, count) =
+                    (part.offset() as isize / unit % len.max(1), part.shape()[axis] as isize);
+                let step = if count > 1 { part.strides()[axis] / unit } else { 1 };
+                Ok([len, start, start + count * step, step].map(|n| n as i64))
+            };
+            let trials = plans.iter().zip(&x.shapes).map(trial).collect::<Result<Vec<_>>>()?;
+            let same =
+                |of: &dyn Fn(&[i64; 4]) -> i64| self.constant(|trial| Ok(of(&trials[trial]))).ok();
+            let (step, from_back) =
+                (same(&|t| t[3]).ok_or_else(varies)?, |at: usize| same(&|t| t[at] - t[0]));
+            let start = same(&|t| t[1]).or(from_back(1).filter(|&at| at < 0)).ok_or_else(varies)?;
+            let end = same(&|t| t[2]).map(|at| if at < 0 { -i64::MAX } else { at });
+            y = match (
+                start,
+                from_back(2)
+                    .map(|at| if at < 0 { at } else { i64::MAX })
+                    .filter(|_| step > 0)
+                    .or(end),
+                step,
+            ) {
+                (0, Some(i64::MAX), 1) => y,
+                (_, Some(end), _) => self.slice(&y, axis, start, end, step),
+                (0, None, 1) => {
+                    self.nodes.needs(10, "a slice of a free length");
+                    let [start, axes] = [0, axis as i64].map(|at| self.nodes.vector([at]));
+                    self.nodes
+                        .op("Slice", &[&y, &start, &self.length(&self.y.shapes, axis)?, &axes])
+                }
+                _ => return Err(varies()),
+            };
+        }
+        Ok(y)
+    }
+
+    pub(super) fn slice(&self, x: &str, axis: usize, start: i64, end: i64, step: i64) -> String {
         let nodes = self.nodes;
         if nodes.version() < 10 && step == 1 {
             return nodes.emit(
