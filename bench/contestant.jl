@@ -3,6 +3,7 @@
 #
 #   prepare SECONDS WORKLOAD ARGUMENT...   the best setting found, then values of the first result
 #   time SECONDS COUNT                     about COUNT samples of the prepared work, SECONDS each
+#   first SECONDS WORKLOAD ARGUMENT...     the seconds from preparing the work to its first result
 #   memory SECONDS WORKLOAD ARGUMENT...    the peak resident megabytes above the idle process, and from
 #                                          NativeOps also the most that its arrays took
 
@@ -26,6 +27,10 @@ function serve()
                 push!(samples, sample(work, seconds))
             end
             reply(join(samples, '\t'))
+            continue
+        end
+        if request == "first"
+            reply(@elapsed WORKLOADS[arguments[1]](arguments[2:end]...)[2]())
             continue
         end
         work = WORKLOADS[arguments[1]](arguments[2:end]...)

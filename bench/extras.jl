@@ -62,13 +62,17 @@ function derived(peers::Vector{String}, quick::Bool)
     forward, gradient = measure(engine("derivation", quick))
     rows = [row("their forward", "at most 30×", <=(30), gradient, forward)]
     "torch" in peers || return rows
-    names, case = ["nativeops", "torch"], Case("derived", "gradient", 30, ["derived"])
+    names, case = ["nativeops", "torch"],
+        Case("derived", "gradient", 30, TORCH, ["derived"])
     outcome = with_contestants((processes, _) -> race(case, names, processes, quick), names)
     return push!(rows, row("PyTorch's", "at least 30×", <=(1 / 30), outcome.times...))
 end
 
 function memory(peers::Vector{String}, quick::Bool)
-    return map(filter(case -> case.name in ("mlp", "lenet", "resnet18"), MAIN)) do case
+    return map(filter(
+        case -> case.name in ("mlp", "lenet", "resnet18-mxnet"),
+        MAIN,
+    )) do case
         (ours, arrays), target = peak_megabytes("nativeops", case, quick), ""
         if "torch" in peers
             theirs = only(peak_megabytes("torch", case, quick))
@@ -90,7 +94,23 @@ function latency(peers::Vector{String}, quick::Bool)
     ]
 end
 
+function loading(peers::Vector{String}, quick::Bool)
+    arguments = request(only(filter(case -> case.name == "minilm", MAIN)))[2:end]
+    function seconds(name::String)
+        first_result() = with_contestants([name]) do (process,), _
+            return only(numbers(ask(process, "first", 0, "onnx", arguments...)))
+        end
+        return median(first_result() for _ in 1:(quick ? 1 : 3))
+    end
+    ours, target = seconds("nativeops"), ""
+    if "onnx" in peers
+        theirs = seconds("onnx")
+        target = verdict("5 times ONNX Runtime's $(duration(theirs))", ours <= 5theirs)
+    end
+    return [["loading: from `load_onnx` to MiniLM's first result", duration(ours), target]]
+end
+
 const EXTRAS = [
     string(f) => f
-    for f in (threads, overlap, queue, sizes, library, derived, memory, latency)
+    for f in (threads, overlap, queue, sizes, library, derived, memory, latency, loading)
 ]

@@ -1,12 +1,14 @@
 # Starting contestants and talking to them. contestant.jl describes the protocol.
 
 const ROOT = dirname(@__DIR__)
-const NAMES = Dict(
-    "nativeops" => "NativeOps",
+const PEERS = [
     "torch" => "PyTorch",
     "mxnet" => "MXNet",
     "jax" => "JAX",
-)
+    "onnx" => "ONNX Runtime",
+    "openvino" => "OpenVINO",
+]
+const NAMES = Dict("nativeops" => "NativeOps", PEERS...)
 
 tool(name::String) = readchomp(`$(joinpath(ROOT, "deps", "setup.sh")) $name`)
 
@@ -24,13 +26,13 @@ function python(peer::String, script::String, arguments...)
     return setenv(command, filter(pair -> first(pair) ∉ unset, Dict(ENV)))
 end
 
-"The checkpoint of a network from MXNet's zoo, which is made once and kept."
-function checkpoint(model::String)
+"The prefix of a network's files, which a Python `script` makes once."
+function exported(model::String, peer::String, script::String)
     tools = get(ENV, "NATIVEOPS_TOOLS", joinpath(ROOT, ".local"))
     folder = joinpath(mkpath(joinpath(tools, "models")), model)
     if !isdir(folder)
         println(stderr, "Exporting $model into $folder")
-        run(python("mxnet", "export.py", model, joinpath(mkpath("$folder.new"), model)))
+        run(python(peer, script, model, joinpath(mkpath("$folder.new"), model)))
         mv("$folder.new", folder)
     end
     return joinpath(folder, model)

@@ -2,9 +2,10 @@
 
 using Printf: @sprintf
 
-"One workload's median times, with NativeOps first, and the setting that gave each."
+"One workload's contestants, with NativeOps first, their median times, and the setting that gave each."
 struct Outcome
     case::Case
+    names::Vector{String}
     times::Vector{Float64}
     settings::Vector{String}
 end
@@ -29,23 +30,25 @@ function table(rows::Vector)
 end
 
 function race_table(names::Vector{String}, outcomes::Vector{Outcome})
-    rows = [["Workload"; "Unit"; [NAMES[name] for name in names]]]
-    for (; case, times) in outcomes
-        push!(rows, [case.name; case.unit; duration.(times)])
+    header = ["Workload"; "Unit"; [NAMES[name] for name in names]; "Speed-up"; "Floor"]
+    rows = map(outcomes) do outcome
+        (; name, unit, floor) = outcome.case
+        durations = Dict(outcome.names .=> duration.(outcome.times))
+        row = [name; unit; [get(durations, name, "") for name in names]]
+        length(durations) == 1 && return [row; ""; ""]
+        ratio = speedup(outcome)
+        return [row; times(ratio); floor == 0 ? "" : verdict("$(floor)×", ratio >= floor)]
     end
-    if length(names) > 1
-        push!(rows[1], "Speed-up", "Floor")
-        for (row, outcome) in zip(rows[2:end], outcomes)
-            floor, ratio = outcome.case.floor, speedup(outcome)
-            push!(row, times(ratio), floor == 0 ? "" : verdict("$(floor)×", ratio >= floor))
-        end
-    end
-    return table(rows)
+    return table([row[1:end - 2(length(names) == 1)] for row in [[header]; rows]])
 end
 
-function settings_table(names::Vector{String}, outcomes::Vector{Outcome})
-    rows = [[outcome.case.name; outcome.settings[2:end]] for outcome in outcomes]
-    return table([[["Fastest setting"; [NAMES[name] for name in names[2:end]]]]; rows])
+function settings_table(outcomes::Vector{Outcome})
+    rows = [["Workload", "The fastest setting of each peer"]]
+    for (; case, names, settings) in outcomes
+        listed = ["$(NAMES[name]): $setting" for (name, setting) in zip(names, settings)]
+        push!(rows, [case.name, join(listed[2:end], "; ")])
+    end
+    return table(rows)
 end
 
 function svg_text(x::Real, y::Real, anchor::String, words::String)
@@ -56,7 +59,7 @@ end
 function chart(outcomes::Vector{Outcome})
     ratios = speedup.(outcomes)
     low, high = floor(Int, log2(min(0.5, ratios...))), ceil(Int, log2(max(2, ratios...)))
-    x(ratio) = round(110 + 470 * (log2(ratio) - low) / (high - low); digits = 1)
+    x(ratio) = round(130 + 450 * (log2(ratio) - low) / (high - low); digits = 1)
     bottom = 44 + 28length(outcomes)
     lines = [
         """<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 $(bottom + 30)" width="640" \
@@ -72,7 +75,7 @@ function chart(outcomes::Vector{Outcome})
     for (row, (outcome, ratio)) in enumerate(zip(outcomes, ratios))
         y, colour = 25 + 28row, ratio < 1 ? "#c8553d" : "#2a6fb0"
         bar = """<path d="M$(x(1)) $(y)H$(x(ratio))" stroke="$colour" stroke-width="18"/>"""
-        push!(lines, bar, svg_text(100, y + 4, "end", outcome.case.name))
+        push!(lines, bar, svg_text(120, y + 4, "end", outcome.case.name))
         push!(lines, svg_text(x(max(ratio, 1)) + 6, y + 4, "start", times(ratio)))
     end
     return join([lines; "</svg>\n"], '\n')
@@ -91,7 +94,7 @@ function write_docs(root::String, outcomes::Vector{Outcome}, sections::Vector{St
     write(joinpath(root, "docs", "performance.svg"), chart(main))
     picture = "![The speed-ups of the table below, as bars](performance.svg)\n"
     write_figures(joinpath(root, "docs", "performance.md"), join([picture; sections], '\n'))
-    lead = "Speed relative to the fastest of PyTorch, MXNet and JAX, on $(hardware()):\n\n"
+    lead = "Speed relative to the fastest of PyTorch, MXNet and JAX, or of ONNX Runtime and OpenVINO, on $(hardware()):\n\n"
     headline = table([[outcome.case.name for outcome in main], times.(speedup.(main))])
     write_figures(joinpath(root, "README.md"), lead * headline)
     return

@@ -1,47 +1,67 @@
 using Statistics: median
 
 const USAGE = """
-    make bench BENCH="[NAME...] [--peers=torch,mxnet,jax | --alone] [--quick] [--write-docs]"
+    make bench BENCH="[NAME...] [--peers=torch,mxnet,jax,onnx,openvino | --alone] [--quick] [--write-docs]"
 
-    A name is a workload or a measurement, as the tables spell it, or a group: `main` (the eight
-    workloads), `variations` or `extras`. Without names, everything runs. `--quick` only checks that
-    things run and agree: its figures mean nothing."""
+    A name is a workload or a measurement, as the tables spell it, or a group: `main` (the workloads
+    that have a floor), `variations` or `extras`. Without names, everything runs. `--quick` only checks
+    that things run and agree: its figures mean nothing."""
 
-"A workload, with its arguments and the least speed-up over the fastest peer that it must show."
+"""
+A workload, with the least speed-up over the fastest of its `peers` that it must show. `request` is its
+name and arguments in workloads.jl, and in the file of each of those peers.
+"""
 struct Case
     name::String
     unit::String
     floor::Float64
+    peers::Vector{String}
     request::Vector{String}
 end
 
+const TORCH = ["torch"]
+const FRAMEWORKS = ["torch", "mxnet", "jax"]
+const RUNTIMES = ["onnx", "openvino"]
+
 const MAIN = [
-    Case("roundtrip", "call", 3, ["roundtrip"]),
-    Case("chain", "call", 5, ["chain"]),
-    Case("mixed", "pair", 4, ["mixed"]),
-    Case("builtin", "call", 4, ["builtin"]),
-    Case("matmul", "product", 0.95, ["matmul", "float32"]),
-    Case("mlp", "step", 1.2, ["mlp", "128", "float32"]),
-    Case("lenet", "step", 1.5, ["lenet", "64", "float32"]),
-    Case("resnet18", "image", 1, ["infer", "resnet18_v1"]),
+    Case("roundtrip", "call", 4, FRAMEWORKS, ["roundtrip"]),
+    Case("chain", "call", 6, FRAMEWORKS, ["chain"]),
+    Case("mixed", "pair", 5, FRAMEWORKS, ["mixed"]),
+    Case("builtin", "call", 6, FRAMEWORKS, ["builtin"]),
+    Case("matmul", "product", 0.95, FRAMEWORKS, ["matmul", "float32"]),
+    Case("mlp", "step", 1.2, FRAMEWORKS, ["mlp", "128", "float32"]),
+    Case("lenet", "step", 1.5, FRAMEWORKS, ["lenet", "64", "float32"]),
+    Case("resnet18-mxnet", "image", 1, FRAMEWORKS, ["infer", "resnet18_v1"]),
+    Case("resnet18", "image", 1.3, RUNTIMES, ["onnx", "resnet18", "1"]),
+    Case("resnet50", "image", 1.15, RUNTIMES, ["onnx", "resnet50", "1"]),
+    Case("mobilenet", "image", 1, RUNTIMES, ["onnx", "mobilenet_v2", "1"]),
+    Case("vit", "image", 1, RUNTIMES, ["onnx", "vit_small_patch16_224", "1"]),
+    Case("minilm", "text", 1, RUNTIMES, ["onnx", "minilm", "1"]),
+    Case("minilm-batch-8", "batch", 1, RUNTIMES, ["onnx", "minilm", "8"]),
 ]
 
 const VARIATIONS = [
-    Case("mlp-batch-50", "step", 0, ["mlp", "50", "float32"]),
-    Case("lenet-batch-25", "step", 0, ["lenet", "25", "float32"]),
-    Case("mlp-float64", "step", 0, ["mlp", "128", "float64"]),
-    Case("lenet-float64", "step", 0, ["lenet", "64", "float64"]),
-    Case("resnet50", "image", 0, ["infer", "resnet50_v1"]),
-    Case("mobilenet", "image", 0, ["infer", "mobilenet1.0"]),
+    Case("mlp-batch-50", "step", 0, FRAMEWORKS, ["mlp", "50", "float32"]),
+    Case("lenet-batch-25", "step", 0, FRAMEWORKS, ["lenet", "25", "float32"]),
+    Case("mlp-float64", "step", 0, FRAMEWORKS, ["mlp", "128", "float64"]),
+    Case("lenet-float64", "step", 0, FRAMEWORKS, ["lenet", "64", "float64"]),
+    Case("resnet50-mxnet", "image", 0, FRAMEWORKS, ["infer", "resnet50_v1"]),
+    Case("mobilenet-mxnet", "image", 0, FRAMEWORKS, ["infer", "mobilenet1.0"]),
 ]
 
 include("processes.jl")
 include("report.jl")
 include("extras.jl")
 
+"The request, with the prefix of its network's files in place of that network's name."
 function request(case::Case)
-    case.request[1] == "infer" || return case.request
-    return ["infer", checkpoint(case.request[2])]
+    workload, arguments... = case.request
+    if workload == "infer"
+        arguments[1] = exported(arguments[1], "mxnet", "export.py")
+    elseif workload == "onnx"
+        arguments[1] = exported(arguments[1], "exporters", "export_onnx.py")
+    end
+    return [workload; arguments]
 end
 
 function check_agreement(case::Case, name::String, ours::Vector, theirs::Vector)
@@ -54,6 +74,8 @@ end
 
 "Times one case. The contestants take turns, so that a slow spell of the machine falls on all."
 function race(case::Case, names::Vector{String}, processes::Vector, quick::Bool)
+    entered = findall(in(["nativeops"; case.peers]), names)
+    names, processes = names[entered], processes[entered]
     seconds, count, rounds = quick ? (0.001, 1, 1) : (0.1, 5, case.floor > 0 ? 3 : 2)
     replies = [ask(process, "prepare", 2seconds, request(case)...) for process in processes]
     results = [numbers(reply[2:end]) for reply in replies]
@@ -63,7 +85,7 @@ function race(case::Case, names::Vector{String}, processes::Vector, quick::Bool)
         append!(list, numbers(ask(process, "time", seconds, count)))
     end
     println(stderr, rpad(case.name, 16), join(duration.(median.(samples)), "  "))
-    return Outcome(case, median.(samples), first.(replies))
+    return Outcome(case, names, median.(samples), first.(replies))
 end
 
 function parse_arguments(arguments::Vector{String})
@@ -74,7 +96,7 @@ function parse_arguments(arguments::Vector{String})
         "extras" => first.(EXTRAS),
     )
     everything = reduce(vcat, values(groups))
-    chosen, peers = String[], ["torch", "mxnet", "jax"]
+    chosen, peers = String[], first.(PEERS)
     for argument in setdiff(arguments, ["--quick", "--write-docs"])
         listed = split(chopprefix(argument, "--peers="), ',')
         if argument == "--alone"
@@ -100,7 +122,7 @@ function compare(cases::Vector{Case}, names::Vector{String}, quick::Bool)
         outcomes = [race(case, names, processes, quick) for case in cases]
         contestants = join(("$(NAMES[n]) $v" for (n, v) in zip(names, versions)), ", ")
         sections = ["On $(hardware()), with $contestants:\n", race_table(names, outcomes)]
-        length(names) > 1 && push!(sections, settings_table(names, outcomes))
+        length(names) > 1 && push!(sections, settings_table(outcomes))
         return outcomes, sections
     end
 end
@@ -108,7 +130,8 @@ end
 function main(arguments::Vector{String})
     (; chosen, peers, quick, docs) = parse_arguments(arguments)
     cases = filter(case -> case.name in chosen, [MAIN; VARIATIONS])
-    outcomes, sections = compare(cases, ["nativeops"; peers], quick)
+    rivals = filter(peer -> any(case -> peer in case.peers, cases), peers)
+    outcomes, sections = compare(cases, ["nativeops"; rivals], quick)
     foreach(section -> print('\n', section), sections)
     rows = [["Measurement", "Result", "Target"]]
     for (name, extra) in EXTRAS

@@ -133,6 +133,18 @@ function infer(prefix::AbstractString)
     return 1, () -> waited(network(params; data = x))
 end
 
+function onnx_inputs(prefix::AbstractString, batch::AbstractString)
+    endswith(prefix, "minilm") || return (; data = noise(Float32, 0, (224, 224, 3, 1)))
+    ids = [1000 + 7919(i - 1) % 20000 for i in LinearIndices((128, parse(Int, batch)))]
+    inputs = (; input_ids = ids, attention_mask = one.(ids), token_type_ids = zero(ids))
+    return map(NDArray, inputs)
+end
+
+function onnx(prefix::AbstractString, batch::AbstractString)
+    (network, params), inputs = load_onnx("$prefix.onnx"), onnx_inputs(prefix, batch)
+    return 1, () -> waited(network(params; inputs...))
+end
+
 const MLP = [(256, 784), (128, 256), (10, 128)]
 const LENET = [(5, 5, 1, 20), (5, 5, 20, 50), (500, 800), (10, 500)]
 
@@ -145,6 +157,7 @@ const WORKLOADS = Dict{String, Function}(
     "mlp" => (batch, type) -> train(mlp, 10, (784,), MLP, batch, type),
     "lenet" => (batch, type) -> train(lenet, 2, (28, 28, 1), LENET, batch, type),
     "infer" => infer,
+    "onnx" => onnx,
     "derived" => derived,
 )
 

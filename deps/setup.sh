@@ -9,6 +9,7 @@
 #   deps/setup.sh mpich          MPICH's mpirun, from conda-forge
 #   deps/setup.sh lint           fatou, the Julia linter and formatter
 #   deps/setup.sh nvrtc          a value for CUDA_HOME that has NVRTC, CUDA's run-time compiler
+#   deps/setup.sh openvino       a Python with OpenVINO
 #   deps/setup.sh fashion-mnist  the folder of Debian's Fashion-MNIST files
 #
 # Everything goes into $NATIVEOPS_TOOLS, by default the ignored folder .local of the checkout.
@@ -128,6 +129,7 @@ gluon)
     ;;
 mpich) provide mpich bin/mpirun conda_create "Install one of them." 'mpich>=4' ;;
 lint) provide lint bin/fatou pip_create '3\.(9|1[0-9])' fatou==0.24.0 ;;
+openvino) provide openvino bin/python pip_create '3\.1[1-9]' openvino ;;
 fashion-mnist)
     folder=usr/share/datasets/fashion-mnist
     if [ -d /$folder ]; then echo /$folder; else provide "$1" $folder deb_unpack dataset-fashion-mnist; fi

@@ -41,6 +41,14 @@ def image():
     return noise(0, (1, 3, 224, 224))
 
 
+def onnx_inputs(prefix, batch):
+    """The same as those of `onnx_inputs` in ../workloads.jl."""
+    if not prefix.endswith("minilm"):
+        return {"data": image()}
+    ids = (1000 + 7919 * np.arange(128 * int(batch)) % 20000).reshape(-1, 128)
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
 def layers_of(prefix):
     """The operators of an exported network, as (name, operator, attributes, input names)."""
 
@@ -120,6 +128,11 @@ def serve(version, workloads, to_numpy):
                 samples.append(sample(*work, seconds))
             time.sleep(min(0.2, 2 * seconds))  # OpenMP's threads spin this long before they sleep
             reply(*samples)
+        elif request == "first":
+            _, name, *arguments = arguments
+            start = time.perf_counter()
+            next(workloads[name](*arguments))[2]()
+            reply(time.perf_counter() - start)
         elif request == "memory":
             seconds, name, *arguments = arguments
             _, *work = next(workloads[name](*arguments))
