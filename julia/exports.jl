@@ -5,7 +5,7 @@ export list_arguments, list_outputs, list_auxiliary_states, infer_shape
 export gradient, withgradient, pullback, stop_gradient, with_training, check_gradient
 export jacobian, hessian, pushforward
 export NDArray, SparseNDArray, relu, sigmoid, softmax, logsoftmax, onecold
-export gelu, swish, leakyrelu, logitcrossentropy, gather
+export gelu, swish, leakyrelu, logitcrossentropy, gather, topk
 export conv, conv_transpose, maxpool, meanpool, batchnorm, layernorm, groupnorm, dropout
 export upsample, upsample_nearest, upsample_linear, upsample_bilinear, upsample_trilinear
 export batched_mul, dot_product_attention, lstm, gru

@@ -92,3 +92,33 @@ function scatter_at(place, source::Dims, idx::AbstractArray, dims::Union{Nothing
     flat, positions = along_last(:scatter, dims, indices)
     return reshape(place(positions, flat), dims)
 end
+
+"""
+    topk(x, k; dims = 1, rev = true) -> (values, indices)
+
+The `k` largest elements of `x` along dimension `dims`, the largest first, and their indices along it.
+`rev = false` gives the smallest. Equal elements keep their order.
+
+```julia
+values, indices = topk(NDArray([0.1, 0.7, 0.2]), 2)
+Array(values), Array(indices)    # ([0.7, 0.2], [2, 3])
+```
+"""
+function topk(x::Operand, k::Integer; dims::Integer = 1, rev::Bool = true)
+    k >= 1 || throw(ArgumentError("topk: k is $k, but must be at least 1"))
+    if x isa AbstractArray && (dims > ndims(x) || dims >= 1 && k > size(x, dims))
+        throw(DimensionMismatch(
+            "topk: an array of size $(size(x)) has no $k elements along dimension $dims",
+        ))
+    end
+    op = builtin(
+        "topk";
+        axis = axis_of(dims),
+        k,
+        ret_typ = :both,
+        is_ascend = !rev,
+        dtype = Int64,
+    )
+    values, indices = op(x)
+    return values, indices .+ 1
+end

@@ -62,7 +62,7 @@ end
 
 The cross-correlation of images `x`, of size `(width, height, in, batch)`, with filters `w`, of size
 `(width, height, in ÷ groups, out)`, plus the vector `b` with a bias for each filter. Leave out both
-heights for signals. The filters are not flipped, as with
+heights for signals, or add a depth after them for volumes. The filters are not flipped, as with
 NNlib's `flipped = true`.
 
 `stride`, `pad` and `dilation` are one integer, or one for each dimension.

@@ -1,5 +1,6 @@
 //! Working out the type and shape of every value in a graph, parameters included.
 
+use std::any::Any;
 use std::collections::{HashMap, VecDeque};
 
 use smallvec::smallvec;
@@ -130,7 +131,7 @@ impl Inference {
         self.specs[node].as_ref()
     }
 
-    /// The operator of the node at this position, if it is done and has not been lowered.
+    /// The operator of the node at this position, if it is done.
     pub(crate) fn op(&self, node: usize) -> Option<&Op> {
         self.ops[node].as_ref()
     }
@@ -175,11 +176,6 @@ impl Inference {
             } else if is_deferred {
                 let inputs = self.inputs(topology, node);
                 return Ok(Some(Question { node, inputs, outputs: None }));
-            } else if let Some(composite) = operation.composite()
-                && let Some(inputs) = self.inputs(topology, node).into_iter().collect()
-            {
-                self.queue.pop_front();
-                self.lower(topology, node, composite, inputs)?;
             } else {
                 self.answer(Answer::Op(operation.op.clone()))?;
             }
@@ -257,6 +253,14 @@ impl Inference {
         let topology = graph.topology()?;
         let node = self.queue.pop_front().ok_or_else(|| Error::runtime("nothing was asked"))?;
         let (edges, given) = (&topology.inputs[node], self.inputs(topology, node));
+        if let Answer::Op(op) = &answer
+            && let Some(composite) = (&**op as &dyn Any).downcast_ref()
+            && let Some(inputs) = given.iter().cloned().collect()
+        {
+            self.lower(topology, node, composite, inputs)?;
+            self.ops[node] = self.specs[node].as_ref().map(|_| op.clone());
+            return Ok(());
+        }
         let (op, inputs, inferred) = match answer {
             Answer::Op(op) => {
                 let mut inputs = given.clone();

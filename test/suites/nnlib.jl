@@ -113,6 +113,8 @@ end
     src, idx = [5, 7, 6], NDArray([3, 1, 3])
     @test Array(scatter(max, src, idx)) == [7, typemin(Int), 6]
     @test Array(scatter(+, Variable(:src), Variable(:idx))(; src, idx)) == [7, 0, 11]
+    @test host(topk(Int8[1, 3, 3, 1], 3)) == [[3, 3, 1], [2, 3, 1]]
+    @test host(topk(Int8[1, 3, 3, 1], 3; rev = false)) == [[1, 1, 3], [1, 4, 2]]
     for bad in (0, 3), y in (
             gather(x, NDArray([bad])),
             scatter(max, [1], NDArray([bad]); dstsize = 2),
@@ -184,6 +186,8 @@ end
                 () -> scatter(+, x, [1, 1]; dstsize = (4, 2)),
             ),
             (ArgumentError, "init is 0.5", () -> scatter(+, [1], [1]; init = 0.5)),
+            (ArgumentError, "k is 0", () -> topk(x, 0)),
+            (DimensionMismatch, "no 5 elements", () -> topk(x, 5)),
             (
                 ArgumentError,
                 "make the array a Variable",

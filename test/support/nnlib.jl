@@ -290,6 +290,14 @@ const CASES = [
         (2,),
     ),
     Case(
+        "conv",
+        (x, w, b) -> conv(x, w, b; SPARSE...),
+        (x, w, b) -> plain_conv(x, w, b, (2, 3, 4); SPARSE...),
+        VOLUME,
+        (3, 2, 2, 1, 4),
+        (4,),
+    ),
+    Case(
         "conv_transpose",
         (x, w, b) -> conv_transpose(
             x,
@@ -312,6 +320,31 @@ const CASES = [
         (3, 2, 4, :batch),
         (3, 2, 3, 4),
         (6,),
+    ),
+    Case(
+        "conv_transpose of volumes",
+        (x, w) -> conv_transpose(x, w; SPARSE..., outpad = (1, 0, 0)),
+        (x, w) -> plain_transpose(x, w, zeros(4), (8, 7, 2); SPARSE...),
+        VOLUME,
+        (3, 2, 2, 2, 2),
+    ),
+    Case(
+        "maxpool",
+        x -> maxpool(x, (3, 2, 2); WINDOW...),
+        x -> plain_pool(maximum, x, (2, 4, 4), (3, 2, 2); WINDOW...),
+        VOLUME,
+    ),
+    Case(
+        "meanpool",
+        x -> meanpool(x, (3, 2, 2); WINDOW...),
+        x -> plain_pool(window -> sum(window) / 12, x, (2, 4, 4), (3, 2, 2); WINDOW...),
+        VOLUME,
+    ),
+    Case(
+        "meanpool without the padding",
+        x -> meanpool(x, (3, 2, 2); WINDOW..., count_include_pad = false),
+        x -> plain_pool(mean, x, (2, 4, 4), (3, 2, 2); WINDOW...),
+        VOLUME,
     ),
     Case(
         "upsample",
@@ -344,6 +377,13 @@ const CASES = [
         VOLUME,
     ),
     Case("gather", gather, (x, i) -> x[:, i], (2, 3), Choice(1:3, (2, :batch))),
+    Case("topk", x -> topk(x, 2), x -> plain_topk(x, 2, 1, true), (4, :batch)),
+    Case(
+        "topk of the smallest",
+        x -> topk(x, 3; dims = 2, rev = false),
+        x -> plain_topk(x, 3, 2, false),
+        (2, 4, :batch),
+    ),
     (
         Case(
             "scatter with $name",

@@ -9,7 +9,7 @@ use super::translate::{Array, Translation, lacking};
 use crate::base::{DType, Result, Spec};
 use crate::builtins::rearrange::Rearrange;
 use crate::graph::Operation;
-use crate::lowering::{Call, Constant, Lowered};
+use crate::lowering::{Call, Composite, Constant, Lowered};
 
 /// Whether two trials make calls of the same names on the same values.
 fn is_alike(a: &Lowered, b: &Lowered) -> bool {
@@ -25,11 +25,12 @@ impl Translation<'_> {
     /// `trials` has what the operator lowers to in each.
     pub(super) fn lowered(
         &self,
+        op: &dyn Any,
         trials: &[&Lowered],
         operation: &Operation,
     ) -> Result<Vec<String>> {
         let is_free = self.inputs.iter().any(|x| x.shapes.iter().any(|shape| shape != x.shape()));
-        let Some(composite) = operation.composite().filter(|_| is_free) else {
+        let Some(composite) = op.downcast_ref::<Composite>().filter(|_| is_free) else {
             return self.calls(trials, operation);
         };
         // Folding would hide how its constants follow from the free lengths.

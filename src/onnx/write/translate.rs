@@ -74,7 +74,7 @@ pub(super) fn translate(
         Some(calls) => translation
             .of_nnlib(operation)
             .or_else(|| translation.of_rnn(operation))
-            .unwrap_or_else(|| translation.lowered(&calls, operation)),
+            .unwrap_or_else(|| translation.lowered(op, &calls, operation)),
         None => translation.core(op).unwrap_or_else(|| {
             let y = operation.front_end.as_ref().map(|_| translation.of_mxnet(operation));
             Ok(vec![y.transpose()?.flatten().ok_or_else(|| lacking(operation))?])
