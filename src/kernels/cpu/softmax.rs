@@ -127,9 +127,11 @@ pub(crate) fn softmax_backward<T: Exponential>(
                 let sums = fold(dy, lanes, |a, b| a + b);
                 update(dx, dy, &sums, lanes, |weight, dy, sum| (dy - weight * sum) * scale);
             } else {
-                dx.iter_mut().zip(y).zip(dy).for_each(|((dx, &y), &dy)| *dx = y * dy);
+                // A lane of NaNs that a later call passes over has no gradient.
+                let weigh = |y: T, x: T| if x == T::zero() { x } else { y * x };
+                dx.iter_mut().zip(y).zip(dy).for_each(|((dx, &y), &dy)| *dx = weigh(y, dy));
                 let sums = fold(dx, lanes, |a, b| a + b);
-                update(dx, y, &sums, lanes, |term, y, sum| (term - y * sum) * scale);
+                update(dx, y, &sums, lanes, |term, y, sum| (term - weigh(y, sum)) * scale);
             }
         },
     );

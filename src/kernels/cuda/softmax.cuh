@@ -13,9 +13,11 @@ inline void forward(const Part part, const T* x, T* y, T scale) {
 }
 
 inline void backward(const Part part, const T* y, const T* dy, T* dx, T scale) {
-    auto term = [&](u64 at, u64) { return LOG ? dy[at] : y[at] * dy[at]; };
+    // A lane of NaNs that a later call passes over has no gradient.
+    auto weigh = [&](u64 at, T x) { return x == 0 ? x : y[at] * x; };
+    auto term = [&](u64 at, u64) { return LOG ? dy[at] : weigh(at, dy[at]); };
     const T total = part.fold<T>(term, [](T a, T b) { return a + b; });
-    part.each([&](u64 at, u64 row) { return term(at, row) - (LOG ? exp(y[at]) : y[at]) * total; },
+    part.each([&](u64 at, u64 row) { return term(at, row) - (LOG ? exp(y[at]) * total : weigh(at, total)); },
               [&](u64 at, T difference) { dx[at] = difference * scale; });
 }
 
