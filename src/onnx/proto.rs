@@ -115,7 +115,7 @@ pub(super) struct Attribute {
     pub(super) ref_attr_name: String,
 }
 
-/// Packed floats are their little-endian bytes, just as raw data is.
+/// Packed floats are their little-endian bytes, just as raw data is. Packed integers are varints.
 #[derive(Clone, Message)]
 pub(super) struct Tensor {
     #[prost(int64, repeated, packed = "false", tag = "1")]
@@ -124,10 +124,10 @@ pub(super) struct Tensor {
     pub(super) data_type: i32,
     #[prost(bytes = "bytes", tag = "4")]
     pub(super) float_data: Bytes,
-    #[prost(int32, repeated, tag = "5")]
-    pub(super) int32_data: Vec<i32>,
-    #[prost(int64, repeated, tag = "7")]
-    pub(super) int64_data: Vec<i64>,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub(super) int32_data: Bytes,
+    #[prost(bytes = "bytes", tag = "7")]
+    pub(super) int64_data: Bytes,
     #[prost(string, tag = "8")]
     pub(super) name: String,
     #[prost(bytes = "bytes", tag = "9")]

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -68,7 +69,8 @@ pub(super) struct Stored {
 enum Source {
     /// The model's file or another, from this offset on.
     File(Option<PathBuf>, u64),
-    Integers(Vec<i64>),
+    /// A varint for each element, in this many bytes of the model's file from this offset on.
+    Varints(u64, u64),
 }
 
 impl Files {
@@ -90,20 +92,22 @@ impl Files {
         let spec = Spec::new(dtype, dims.map_err(|_| Error::argument("it has a negative size"))?);
         let needed = spec.bytes()? as u64;
         let inline = match dtype {
-            DType::F32 if tensor.raw_data.is_empty() => &tensor.float_data,
-            DType::F64 if tensor.raw_data.is_empty() => &tensor.double_data,
-            _ => &tensor.raw_data,
+            _ if !tensor.raw_data.is_empty() => &tensor.raw_data,
+            DType::F32 => &tensor.float_data,
+            DType::F64 => &tensor.double_data,
+            DType::I64 => &tensor.int64_data,
+            _ => &tensor.int32_data,
         };
+        let start = inline.first().map_or(&raw const self.content[0], |first| first);
+        let (offset, len) =
+            ((start.addr() - self.content.as_ptr().addr()) as u64, inline.len() as u64);
         let (source, present) = if tensor.data_location == proto::EXTERNAL {
             self.external(&tensor.external_data, needed)?
-        } else if inline.is_empty() {
-            let narrow = tensor.int32_data.iter().map(|&value| i64::from(value));
-            let values = Vec::from_iter(narrow.chain(tensor.int64_data.iter().copied()));
-            let present = (values.len() * dtype.size()) as u64;
-            (Source::Integers(values), present)
+        } else if tensor.raw_data.is_empty() && !matches!(dtype, DType::F32 | DType::F64) {
+            // They are counted as they are read, but each takes a byte at least.
+            (Source::Varints(offset, len), needed.min(len * dtype.size() as u64))
         } else {
-            let offset = inline.as_ptr().addr() - self.content.as_ptr().addr();
-            (Source::File(None, offset as u64), inline.len() as u64)
+            (Source::File(None, offset), len)
         };
         if present != needed {
             return Err(Error::argument(format!(
@@ -160,19 +164,32 @@ impl Files {
         let read = match &stored.source {
             Source::File(None, offset) => self.file.read_exact_at(bytes, *offset),
             Source::File(Some(path), offset) => open(path)?.0.read_exact_at(bytes, *offset),
-            Source::Integers(values) => {
+            &Source::Varints(offset, len) => {
+                let mut file = &self.file;
                 let size = stored.spec.dtype.size();
-                let elements = bytes.chunks_exact_mut(size).zip(values);
-                elements.for_each(|(element, value)| {
-                    element.copy_from_slice(&value.to_le_bytes()[..size])
-                });
-                Ok(())
+                file.seek(SeekFrom::Start(offset)).and_then(|_| unpack(file.take(len), size, bytes))
             }
         };
-        read.map_err(|error| Error::runtime(format!("cannot read it: {error}")))
+        read.map_err(|error| Error::argument(format!("cannot read it: {error}")))
     }
 
     pub(super) fn constant(&self, stored: &Stored) -> Result<Constant> {
         Constant::new(stored.spec.clone(), |bytes| self.fill(stored, bytes))
     }
+}
+
+/// Fills `bytes` with the low `size` bytes of each of the varints.
+fn unpack(varints: impl Read, size: usize, bytes: &mut [u8]) -> io::Result<()> {
+    let misfit = || io::Error::other("its elements are not as many as its shape says");
+    let (mut elements, mut value, mut shift) = (bytes.chunks_exact_mut(size), 0, 0u32);
+    for byte in BufReader::new(varints).bytes() {
+        let byte = byte?;
+        value |= u64::from(byte & 0x7f).unbounded_shl(shift);
+        shift = shift.saturating_add(7);
+        if byte < 0x80 {
+            elements.next().ok_or_else(misfit)?.copy_from_slice(&value.to_le_bytes()[..size]);
+            (value, shift) = (0, 0);
+        }
+    }
+    if elements.len() == 0 { Ok(()) } else { Err(misfit()) }
 }

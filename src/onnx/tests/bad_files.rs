@@ -43,6 +43,14 @@ fn an_error_names_the_file_and_the_node() {
             .map(|text| node(&text.replace('#', &(i + 1).to_string()), &[]))
     };
     let doubling = Vec::from_iter((0..30).map(|i| function(&format!("F{i}"), &twice(i))));
+    let listed = |values: &[i64]| proto::Tensor {
+        int32_data: varints(values),
+        ..tensors::header("w", &Spec::new(DType::I8, [2]))
+    };
+    assert_eq!(
+        results(&load(weighted(listed(&[-3, 100]))).unwrap(), &[2.0]).unwrap(),
+        [[-6.0, 200.0]]
+    );
     for (model, words) in [
         (plain(&["a = Neg y", "y = Neg a"]), &["node a (Neg)", "cycle"][..]),
         (plain(&["y = Add x z"]), &["node y (Add)", "nothing defines z"]),
@@ -62,6 +70,9 @@ fn an_error_names_the_file_and_the_node() {
             calling(&[function("F0", &[node("y = my::F0 x", &[])])]),
             &["node y (F0)", "more than 32 deep"],
         ),
+        (weighted(listed(&[1])), &["initializer w", "the file has 1"]),
+        (weighted(listed(&[-1])), &["initializer w", "not as many"]),
+        (weighted(listed(&[1, 2, 3])), &["initializer w", "not as many"]),
         (calling(&doubling), &["too often"]),
         (nested(MOST_NESTING + 1), &["node y (If)", "more than 32 deep"]),
     ] {
@@ -89,7 +100,7 @@ fn all_that_is_unsupported_is_listed_at_once() {
         "mode = odd, at c",
         "BFloat16, at d",
         "extra, at e",
-        "my::Inner, in a branch",
+        "my::Inner, at t",
         "String, at w",
         "register_op(",
     ];
@@ -185,7 +196,7 @@ fn random_model(entry: &Entry, rng: &mut Xoshiro256PlusPlus) -> proto::Model {
         let values = Vec::from_iter((0..dims.iter().product()).map(|_| number(rng)));
         arrays.push(match rng.random_bool(if input.is_setting { 0.8 } else { 0.1 }) {
             true => proto::Tensor {
-                int64_data: values,
+                int64_data: varints(&values),
                 ..tensors::header(&name, &Spec::new(DType::I64, dims))
             },
             false => {

@@ -60,6 +60,14 @@ fn floats(name: &str, dims: &[usize], values: &[f32]) -> proto::Tensor {
     proto::Tensor { raw_data, ..tensors::header(name, &Spec::new(DType::F32, dims)) }
 }
 
+fn varints(values: &[i64]) -> Bytes {
+    let mut bytes = Vec::new();
+    values
+        .iter()
+        .for_each(|&value| prost::encode_length_delimiter(value as usize, &mut bytes).unwrap());
+    bytes.into()
+}
+
 /// Its inputs and outputs hold floats, in any shape.
 fn graph(inputs: &str, nodes: &[Bytes], outputs: &str) -> proto::Graph {
     let tensor = proto::TensorType { elem_type: 1, shape: None };
