@@ -45,6 +45,8 @@ pub(crate) struct Question {
     pub(crate) inputs: Vec<Option<Spec>>,
     /// What an earlier answer inferred from them, if that still holds.
     pub(crate) outputs: Option<Specs>,
+    /// The deferred operator, if it stands inside the node, as in a loop. The inputs are then its own.
+    pub(crate) inner: Option<Op>,
 }
 
 /// The host's reply to a [`Question`].

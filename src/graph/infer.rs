@@ -175,7 +175,7 @@ impl Inference {
                 self.queue.pop_front();
             } else if is_deferred {
                 let inputs = self.inputs(topology, node);
-                return Ok(Some(Question { node, inputs, outputs: None }));
+                return Ok(Some(Question { node, inputs, outputs: None, inner: None }));
             } else {
                 self.answer(Answer::Op(operation.op.clone()))?;
             }

@@ -99,6 +99,7 @@ impl Program {
                     node: position,
                     inputs: inference.inputs(topology, position),
                     outputs: (!deferred.volatile).then(|| results.clone()),
+                    inner: None,
                 });
             program
                 .steps

@@ -151,7 +151,10 @@ impl Run {
                 self.stage = self.start_segment()?;
                 self.advance()
             }
-            Stage::Between(..) => Ok(None),
+            Stage::Between(node, call) => Ok(call.unbound.clone().map(|(op, inputs)| {
+                let inputs = inputs.into_iter().map(Some).collect();
+                Question { node: *node, inputs, outputs: None, inner: Some(op) }
+            })),
             Stage::Planned(plan, answers) => Ok((plan.volatile.get(answers.len()))
                 .and_then(|&step| plan.program.steps[step].question.clone())),
             Stage::Inferring(inference) => {
@@ -187,7 +190,11 @@ impl Run {
         let (plan, answers) = match &mut self.stage {
             Stage::Inferring(inference) => return inference.answer(Answer::Op(op)),
             Stage::Planned(plan, answers) => (plan, answers),
-            _ => return Err(Error::runtime("nothing was asked")),
+            Stage::Between(_, call) => {
+                call.bind(op);
+                return Ok(());
+            }
+            Stage::Unplanned => return Err(Error::runtime("nothing was asked")),
         };
         let step = plan.volatile.get(answers.len()).map(|&step| &plan.program.steps[step]);
         let Some((step, Some(question))) = step.map(|step| (step, &step.question)) else {
@@ -222,8 +229,10 @@ impl Run {
         }
         if let Stage::Between(node, call) = &mut self.stage {
             let node = &self.graph.topology()?.nodes[*node];
-            self.carried.extend(call.queue(&self.cx).map_err(|error| error.at(node))?);
-            self.stage = Stage::Unplanned;
+            if let Some(outputs) = call.queue(&self.cx).map_err(|error| error.at(node))? {
+                self.carried.extend(outputs);
+                self.stage = Stage::Unplanned;
+            }
             return Ok(None);
         }
         let Stage::Planned(plan, answers) = &self.stage else {

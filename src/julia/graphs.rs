@@ -1,5 +1,6 @@
 //! Making, describing, inferring and running graphs.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -35,14 +36,19 @@ impl FromJulia for Answer {
     }
 }
 
-/// The slot of the Julia object behind a deferred node, which the graph keeps rooted.
+/// The slot of the Julia object behind a deferred operator, which the graph keeps rooted.
+fn slot(op: &Op) -> Option<u64> {
+    (&**op as &dyn Any).downcast_ref::<Deferred>()?.token.downcast_ref().map(Root::id)
+}
+
 fn root(node: &Node) -> Option<u64> {
-    node.operation.as_ref()?.deferred()?.token.downcast_ref().map(Root::id)
+    slot(&node.operation.as_ref()?.op)
 }
 
 fn pose(graph: &Graph, question: Question) -> Result<Reply> {
-    let Question { node, inputs, outputs } = question;
-    Ok((root(&graph.topology()?.nodes[node]), inputs, outputs, node).to_julia())
+    let Question { node, inputs, outputs, inner } = question;
+    let own = root(&graph.topology()?.nodes[node]);
+    Ok((inner.as_ref().map_or(own, slot), inputs, outputs, node).to_julia())
 }
 
 /// A node's name, operator, attributes, inputs as positions and names, and Julia object.
@@ -161,7 +167,9 @@ export! {
 
     /// The node of a question, with its inputs, as the place of an error.
     fn nativeops_graph_place(graph: Graph, node: usize, inputs: Vec<Option<Spec>>) -> String {
-        Ok(crate::graph::describe(graph.topology()?, node, &inputs))
+        let topology = graph.topology()?;
+        let are_its_own = root(&topology.nodes[node]).is_some();
+        Ok(crate::graph::describe(topology, node, if are_its_own { &inputs } else { &[] }))
     }
 
     /// The specs of the variables and of the outputs.

@@ -9,7 +9,8 @@
 //!
 //! A recipe may [`read`](Value::read) a value, such as the shape for a reshape. If that is no
 //! constant, lowering stops there. A [`Stepwise`] call then queues the calls so far, waits for the
-//! value, and runs the recipe again. A recipe must therefore make the same calls each time.
+//! value, and runs the recipe again. A recipe must therefore make the same calls each time. It stops
+//! in the same way at an operator that only the host can [bind](Lowering::call_deferred).
 
 mod arrays;
 mod attention;
@@ -105,7 +106,12 @@ pub(super) enum End {
     Outputs(Vec<usize>),
     /// To where it needs the elements of this value.
     Reads(usize),
+    /// To where it needs the host to bind this operator to such inputs.
+    Asks(Unbound),
 }
+
+/// An operator that only the host can infer, and the inputs of a call of it.
+pub(crate) type Unbound = (Op, Vec<Spec>);
 
 /// What a composite operator does with inputs of some shapes.
 pub(crate) struct Lowered {
@@ -172,8 +178,10 @@ pub(crate) struct Lowering {
     calls: RefCell<Vec<Call>>,
     /// The elements of the values at which earlier runs stopped.
     readings: HashMap<usize, Constant>,
-    /// The value that the recipe could not read.
-    unread: Cell<Option<usize>>,
+    /// What the host has bound the operators to at which earlier runs stopped.
+    bindings: Vec<(Unbound, Op)>,
+    /// Why the recipe could not go on.
+    stop: Cell<Option<End>>,
     loops: RefCell<loops::Loops>,
     /// Whether a call on constants stays a call.
     keeps_calls: bool,
@@ -216,8 +224,8 @@ impl Lowering {
         self.reached.set(op.inputs);
         let inputs = Vec::from_iter((0..op.inputs).map(|id| Value { to: self, id }));
         let outputs = op.recipe.lower(self, &inputs);
-        if let Some(value) = self.unread.take() {
-            return Ok(End::Reads(value));
+        if let Some(end) = self.stop.take() {
+            return Ok(end);
         }
         let outputs = Vec::from_iter(outputs?.iter().map(|output| output.id));
         let mut is_needed = vec![false; self.values.get_mut().len()];
@@ -311,6 +319,33 @@ impl Lowering {
         if let Some(outputs) = folded {
             return outputs.into_iter().map(|output| self.constant(output)).collect();
         }
+        self.list_call(op, inputs, specs)
+    }
+
+    /// Calls an operator that the host binds to each set of inputs. A recipe must pass the error on.
+    pub(crate) fn call_deferred(&self, op: &Op, inputs: &[Value]) -> Result<Vec<Value<'_>>> {
+        op.signature().check_arity(inputs.len())?;
+        let specs = Vec::from_iter(inputs.iter().map(|x| x.spec()));
+        let fits = |((own, given), _): &&(Unbound, Op)| Arc::ptr_eq(own, op) && *given == specs;
+        let Some((_, bound)) = self.bindings.iter().rev().find(fits) else {
+            return Err(self.stop_at(End::Asks((op.clone(), specs))));
+        };
+        let results = bound.infer(&mut Vec::from_iter(specs.into_iter().map(Some)))?;
+        if results.iter().any(|y| y.shape.is_unsized()) {
+            return Err(Error::argument(
+                "in a branch or a loop, infer_shape must give every length",
+            ));
+        }
+        self.list_call(bound.clone(), inputs, results)
+    }
+
+    /// The error that ends this run of the recipe.
+    fn stop_at(&self, end: End) -> Error {
+        self.stop.set(self.stop.take().or(Some(end)));
+        Error::runtime("a value is not known yet")
+    }
+
+    fn list_call(&self, op: Op, inputs: &[Value], specs: Specs) -> Result<Vec<Value<'_>>> {
         let first = self.reached.get();
         if first == self.values.borrow().len() {
             let (inputs, outputs) =
@@ -388,10 +423,7 @@ impl Value<'_> {
     /// error on.
     pub(crate) fn read(self) -> Result<Constant> {
         let constant = self.known().constant.or_else(|| self.to.readings.get(&self.id).cloned());
-        constant.ok_or_else(|| {
-            self.to.unread.set(self.to.unread.get().or(Some(self.id)));
-            Error::runtime("a value is not known yet")
-        })
+        constant.ok_or_else(|| self.to.stop_at(End::Reads(self.id)))
     }
 
     /// Reads a short list, with a number or two for each dimension of some array.

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use smallvec::smallvec;
 
-use super::{Composite, Constant, End, Known, Lowering, needs_values};
+use super::{Composite, Constant, End, Known, Lowering, Unbound, needs_values};
 use crate::base::{Layout, Result, Shape, Spec};
 use crate::kernels::copy;
 use crate::ndarray::NDArray;
-use crate::operator::{Arrays, Context, Forward, Operator, Specs, To, Traits, known, only};
+use crate::operator::{Arrays, Context, Forward, Op, Operator, Specs, To, Traits, known, only};
 
 /// Copies an array to a vector whose length is left to the data. Whoever has waited for that length
 /// has also waited for the elements.
@@ -46,6 +46,8 @@ pub(crate) struct Stepwise {
     arrays: HashMap<usize, NDArray>,
     /// The value that the recipe waits for, and the copy that will show it.
     awaited: Option<(usize, NDArray)>,
+    /// The operator that the recipe waits for the host to bind.
+    pub(crate) unbound: Option<Unbound>,
 }
 
 impl Stepwise {
@@ -58,7 +60,7 @@ impl Stepwise {
             }
         };
         let lowering = Lowering::new(inputs.enumerate().map(known).collect())?;
-        Ok(Stepwise { op: op.clone(), lowering, arrays, awaited: None })
+        Ok(Stepwise { op: op.clone(), lowering, arrays, awaited: None, unbound: None })
     }
 
     /// Queues a whole call as one step. The recipe must not read a value.
@@ -84,9 +86,15 @@ impl Stepwise {
         }
     }
 
+    /// Supplies what the host has bound the unbound operator to.
+    pub(crate) fn bind(&mut self, op: Op) {
+        self.lowering.bindings.extend(self.unbound.take().zip(Some(op)));
+    }
+
     /// Queues what it can, and gives the outputs once it has queued everything. Until then the error
     /// is `Unsized`, and the caller waits and calls this again. It may do so after any other error too.
-    pub(crate) fn queue(&mut self, cx: &Context) -> Result<Vec<NDArray>> {
+    /// It gives `None` when it has come to an unbound operator.
+    pub(crate) fn queue(&mut self, cx: &Context) -> Result<Option<Vec<NDArray>>> {
         loop {
             if let Some((value, copy)) = &self.awaited {
                 let shape = self.lowering.values.get_mut()[*value].spec.shape.clone();
@@ -102,9 +110,16 @@ impl Stepwise {
                     let source = cx.on_host(&self.arrays[&value])?;
                     self.awaited = Some((value, only(cx.invoke(Reveal, &[source], To::New)?)));
                 }
+                End::Asks(unbound) => {
+                    self.unbound = Some(unbound);
+                    return Ok(None);
+                }
                 End::Outputs(outputs) => {
                     // Each result is an array of its own.
-                    return outputs.iter().map(|&y| cx.copy(&self.array(cx, y)?)).collect();
+                    return outputs
+                        .iter()
+                        .map(|&y| cx.copy(&self.array(cx, y)?).map(Some))
+                        .collect();
                 }
             }
         }

@@ -32,9 +32,10 @@ pub(crate) struct Model {
     body: Body,
     initializers: Initializers,
     lacks: Lacks,
+    foreign: Vec<Arc<Statement>>,
 }
 
-/// A node that we cannot run: its position, the name that `register_op` knows it by, its attributes,
+/// A node that we cannot run: its number among those, the name that `register_op` knows it by, its attributes,
 /// and how many inputs it has.
 pub(crate) type Foreign = (usize, String, Attrs, usize);
 
@@ -47,13 +48,13 @@ impl Model {
         let source: Arc<str> = path.display().to_string().into();
         let (reader, body, initializers) =
             Reader::read(Files::open(path)?).map_err(|e| e.at(&source))?;
-        Ok(Model { source, files: reader.files, body, initializers, lacks: reader.lacks })
+        let Reader { files, lacks, foreign, .. } = reader;
+        Ok(Model { source, files, body, initializers, lacks, foreign })
     }
 
     /// The nodes that we cannot run, and whose kinds `is_wanted` picks.
     pub(crate) fn foreign(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Foreign> {
-        let nodes = self.body.statements.iter().enumerate();
-        let nodes = nodes.filter(|(_, node)| node.entry.is_err() && is_wanted(&node.kind()));
+        let nodes = self.foreign.iter().enumerate().filter(|(_, node)| is_wanted(&node.kind()));
         nodes
             .map(|(at, node)| (at, node.kind(), spelled(node, usize::MAX), node.reads().count()))
             .collect()
@@ -65,29 +66,31 @@ impl Model {
         cx: &Context,
         supplied: &Supplied,
     ) -> Result<(Graph, Vec<(String, NDArray)>)> {
-        self.check(supplied)
-            .and_then(|()| self.assemble(cx, supplied))
-            .map_err(|e| e.at(&self.source))
+        self.supply(supplied).and_then(|()| self.assemble(cx)).map_err(|e| e.at(&self.source))
     }
 
-    /// Lists everything that we lack.
-    fn check(&self, supplied: &Supplied) -> Result<()> {
+    /// Gives the foreign nodes their operators, and lists everything that we still lack.
+    fn supply(&self, supplied: &Supplied) -> Result<()> {
         let (mut lacks, mut suggestion) = (self.lacks.clone(), None);
         for input in &self.body.inputs {
             if let Err(what) = declared(input) {
                 lacks.add(what, &input.name);
             }
         }
-        for (position, node) in self.body.statements.iter().enumerate() {
-            match (&node.entry, supplied.get(&position)) {
-                (_, Some(Err(reason))) => {
-                    lacks.add(format!("{}: {reason}", node.kind()), &node.name)
+        for (number, node) in self.foreign.iter().enumerate() {
+            match supplied.get(&number) {
+                Some(Ok((op, _))) if op.signature().outputs.len() < node.outputs.len() => {
+                    let (kind, count) = (node.kind(), node.outputs.len());
+                    let reason =
+                        format!("{kind}: it has {count} outputs, and {} has fewer", op.name());
+                    lacks.add(reason, &node.name);
                 }
-                (Err(what), None) if !what.is_empty() => {
+                Some(Ok(stand_in)) => drop(node.stand_in.set(stand_in.clone())),
+                Some(Err(reason)) => lacks.add(format!("{}: {reason}", node.kind()), &node.name),
+                None => {
                     suggestion.get_or_insert_with(|| node.kind());
-                    lacks.add(what.clone(), &node.name);
+                    lacks.add(node.entry.clone().err().unwrap_or_default(), &node.name);
                 }
-                _ => {}
             }
         }
         let mut message = "it needs what is not supported:".to_owned();
@@ -131,11 +134,7 @@ impl Model {
         [flows, used]
     }
 
-    fn assemble(
-        &self,
-        cx: &Context,
-        supplied: &Supplied,
-    ) -> Result<(Graph, Vec<(String, NDArray)>)> {
+    fn assemble(&self, cx: &Context) -> Result<(Graph, Vec<(String, NDArray)>)> {
         let origin = Origin::Loaded(self.source.clone());
         let (mut values, mut weights) = (HashMap::<&str, Output>::new(), Vec::new());
         for input in &self.body.inputs {
@@ -182,20 +181,15 @@ impl Model {
                 .cloned()
                 .ok_or_else(|| Error::argument(format!("nothing defines {name}")))
         };
-        for (position, statement) in self.body.statements.iter().enumerate() {
+        for statement in &self.body.statements {
             let make = || {
                 let inputs =
                     statement.reads().map(|name| find(&values, name)).collect::<Result<_>>()?;
                 let results =
                     statement.outputs.iter().filter_map(|name| results.get(name).copied().cloned());
-                let op = supplied.get(&position).and_then(|op| op.clone().ok());
-                Node::apply(
-                    statement.name.clone(),
-                    operation(statement, op, results.collect())?,
-                    inputs,
-                    Attrs::new(),
-                    origin.clone(),
-                )
+                let (name, operation) =
+                    (statement.name.clone(), operation(statement, results.collect()));
+                Node::apply(name, operation, inputs, Attrs::new(), origin.clone())
             };
             let node = make().map_err(|error| error.at(statement))?;
             for (index, name) in
@@ -221,32 +215,19 @@ fn spelled(statement: &Statement, most: usize) -> Attrs {
     statement.attributes.iter().map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
-/// The operation of a statement, with the operator that was `supplied` for it or else our own.
-fn operation(
-    statement: &Arc<Statement>,
-    supplied: Option<(Op, String)>,
-    results: Vec<proto::ValueInfo>,
-) -> Result<Operation> {
-    let (name, outputs) = (statement.kind(), statement.outputs.len());
-    let mut attrs = spelled(statement, if supplied.is_some() { usize::MAX } else { 16 });
-    let (supplied, registered) = supplied.unzip();
+/// The operation of a statement, with its stand-in or else our own operator.
+fn operation(statement: &Arc<Statement>, results: Vec<proto::ValueInfo>) -> Operation {
+    let (name, inputs, outputs) =
+        (statement.kind(), statement.reads().count(), statement.outputs.len());
+    let (stand_in, registered) = statement.stand_in.get().cloned().unzip();
+    let mut attrs = spelled(statement, if stand_in.is_some() { usize::MAX } else { 16 });
     attrs.extend(registered.map(|name| ("op_type".to_owned(), name)));
-    let inputs = statement.reads().count();
-    let op = supplied.unwrap_or_else(|| {
+    let op = stand_in.unwrap_or_else(|| {
         Arc::new(Composite { name: name.clone(), inputs, outputs, recipe: statement.clone() })
     });
-    if op.signature().outputs.len() < outputs {
-        return Err(Error::argument(format!(
-            "it has {outputs} outputs, which is more than {} has",
-            op.name()
-        )));
-    }
-    let kept = Arc::new(Kept { statement: statement.clone(), results });
-    Ok(Operation {
-        front_end: Some(kept),
-        labels: statement.outputs.clone(),
-        ..Operation::new(op, &name, attrs)
-    })
+    let (kept, labels) =
+        (Kept { statement: statement.clone(), results }, statement.outputs.clone());
+    Operation { front_end: Some(Arc::new(kept)), labels, ..Operation::new(op, &name, attrs) }
 }
 
 pub(super) fn dimensions(info: &proto::ValueInfo) -> Option<&[proto::Dimension]> {

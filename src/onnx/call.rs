@@ -21,6 +21,9 @@ pub(super) struct Call<'a> {
 
 impl Recipe for Statement {
     fn lower<'a>(&'a self, to: &'a Lowering, given: &[Value<'a>]) -> Result<Vec<Value<'a>>> {
+        if let Some((op, _)) = self.stand_in.get() {
+            return to.call_deferred(op, given);
+        }
         let entry = self.entry.clone().map_err(Error::argument)?;
         let (mut given, mut inputs, mut narrows) = (given.iter().copied(), Vec::new(), false);
         for (index, name) in self.inputs.iter().enumerate() {

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::proto;
 use super::registry::Entry;
 use crate::base::{Error, Result};
 use crate::graph::post_order;
 use crate::lowering::Constant;
+use crate::operator::Op;
 
 #[derive(Clone)]
 pub(super) enum Attribute {
@@ -64,6 +65,8 @@ pub(super) struct Statement {
     pub(super) captures: Vec<String>,
     /// Its operator, or what we lack to run it. That is empty if it has been noted already.
     pub(super) entry: Result<&'static Entry, String>,
+    /// The operator that stands in for one that we lack, and the name that it is registered under.
+    pub(super) stand_in: OnceLock<(Op, String)>,
 }
 
 impl Statement {

@@ -67,6 +67,8 @@ pub(super) type Initializers = Vec<(String, Option<Stored>)>;
 pub(super) struct Reader {
     pub(super) files: Files,
     pub(super) lacks: Lacks,
+    /// The nodes, at any depth, for which another operator could stand in.
+    pub(super) foreign: Vec<Arc<Statement>>,
     /// By domain, name and overload.
     functions: HashMap<[String; 3], Rc<Function>>,
     calls: usize,
@@ -95,7 +97,8 @@ impl Reader {
             functions.insert(key, Rc::new(Function { proto, versions, bytes: bytes.len() }));
         }
         let allowance = (16 << 20) + 16 * model.functions.iter().map(Bytes::len).sum::<usize>();
-        let mut reader = Reader { files, lacks: Lacks::default(), functions, calls: 0, allowance };
+        let (lacks, foreign) = Default::default();
+        let mut reader = Reader { files, lacks, foreign, functions, calls: 0, allowance };
         let (body, initializers) = reader.graph(&graph, &scope, 0)?;
         Ok((reader, body, initializers))
     }
@@ -230,6 +233,7 @@ impl Reader {
             outputs,
             captures,
             entry,
+            stand_in: Default::default(),
         };
         if statement.outputs.is_empty() {
             return Ok(());
@@ -242,7 +246,11 @@ impl Reader {
         } else if is_whole {
             statement.entry = registry::find(&statement)?;
         }
-        statements.push(Arc::new(statement));
+        let statement = Arc::new(statement);
+        if statement.entry.as_ref().is_err_and(|what| !what.is_empty()) {
+            self.foreign.push(statement.clone());
+        }
+        statements.push(statement);
         Ok(())
     }
 
@@ -292,12 +300,6 @@ impl Reader {
             },
             kind::GRAPH => {
                 let (body, _) = self.graph(&attribute.g.unwrap_or_default(), scope, depth + 1)?;
-                for statement in &body.statements {
-                    let what = statement.entry.as_ref().err().filter(|what| !what.is_empty());
-                    what.inspect(|what| {
-                        self.lacks.add(format!("{what}, in a branch or a loop"), &statement.name)
-                    });
-                }
                 Attribute::Graph(Arc::new(body))
             }
             0 => return Err(Error::argument("it has no type")),
@@ -362,7 +364,7 @@ fn plain(
     output: String,
     scope: &Scope,
 ) -> Arc<Statement> {
-    let mut statement = Statement {
+    Arc::new(Statement {
         name: output.clone(),
         domain: String::new(),
         op_type: op_type.to_owned(),
@@ -371,8 +373,7 @@ fn plain(
         inputs,
         outputs: vec![output],
         captures: Vec::new(),
-        entry: Err(String::new()),
-    };
-    statement.entry = registry::find(&statement).unwrap_or_else(|error| Err(error.to_string()));
-    Arc::new(statement)
+        entry: Ok(registry::REGISTRY[op_type]),
+        stand_in: Default::default(),
+    })
 }

@@ -139,3 +139,65 @@ end
         read(path, String),
     )
 end
+
+# The bytes of a small protocol buffer, from the number and the value of each field.
+varint(n::Int) = n < 128 ? UInt8[n] : UInt8[n % 128 + 128; varint(n >> 7)]
+field(number::Int, value::Int) = [varint(8number); varint(value)]
+field(number::Int, text::String) = field(number, collect(codeunits(text)))
+field(number::Int, bytes::Vector{UInt8}) = [
+    varint(8number + 2)
+    varint(length(bytes))
+    bytes
+]
+message(fields::Pair...) = reduce(
+    vcat,
+    [field(number, value) for (number, value) in fields],
+)
+declare(name, type) = message(
+    1 => name,
+    2 => message(1 => message(1 => type, 2 => message(1 => message(2 => name)))),
+)
+
+struct Twice <: NativeOp end
+NativeOps.infer_shape(::Twice, (x,)) = ([x], [(2 * only(x),)])
+NativeOps.forward(::Twice, (x,), (y,)) = y .= [x; x .* x]
+
+@testset "a Julia operator stands in inside a loop" begin
+    turn = message(
+        1 => message(1 => "now", 2 => "next", 4 => "Twice", 7 => "my"),
+        11 => declare("i", 7),
+        11 => declare("on", 9),
+        11 => declare("now", 1),
+        12 => declare("on", 9),
+        12 => declare("next", 1),
+    )
+    loop = message(
+        1 => "n",
+        1 => "",
+        1 => "x",
+        2 => "y",
+        4 => "Loop",
+        5 => message(1 => "body", 6 => turn, 20 => 5),
+    )
+    main = message(
+        1 => loop,
+        11 => declare("n", 7),
+        11 => declare("x", 1),
+        12 => declare("y", 1),
+    )
+    path = tempname()
+    write(path, message(7 => main, 8 => message(2 => 18), 8 => message(1 => "my", 2 => 1)))
+    @test says(
+        caught(() -> load_onnx(path)),
+        ArgumentError,
+        "at next",
+        "register_op(\"my::Twice\"",
+    )
+    register_op("my::Twice", Twice)
+    for _ in 1:2
+        net, _ = load_onnx(path)
+        @test Array(net(; n = [2], x = [3.0f0])) == [3, 9, 9, 81]
+        @test Array(only(gradient(x -> sum(net(; n = [2], x)), NDArray([3.0f0])))) == [121]
+        save_onnx(path, net)
+    end
+end

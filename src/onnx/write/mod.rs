@@ -83,6 +83,7 @@ fn foreign(node: &Node, (domain, op_type, attributes): &Form) -> Statement {
             outputs: names(node.output_count()),
             captures: Vec::new(),
             entry: Err(String::new()),
+            stand_in: Default::default(),
         });
     let loaded = std::mem::take(&mut statement.attributes);
     for (key, kind, text) in attributes {
