@@ -2,7 +2,8 @@
 #
 #     path/to/release/deps/julia.sh test/released/write.jl test/released/VERSION
 #
-# The files of 0.1.0 come from commit 99670ba. They are never written again.
+# The files of 0.1.0 come from commit 99670ba. They are never written again, and nor is `onnx/net.onnx`,
+# which is this script's `net.onnx` as the first `save_onnx` wrote it.
 
 include("contents.jl")
 include("../support/interface.jl")
@@ -31,6 +32,13 @@ save_arrays(
 dense = operator("FullyConnected"; num_hidden = 2)(Variable(:data); name = :dense)
 net = Affine(; by = 2.5, shift = (1, -1))(dense; name = :affine)
 save_checkpoint("net", 1, net, Dict(:dense_weight => WEIGHT, :dense_bias => BIAS))
+
+save_onnx(
+    "net.onnx",
+    net,
+    Dict(:dense_weight => WEIGHT, :dense_bias => BIAS);
+    data = (3, :batch),
+)
 
 open("names.txt", "w") do io
     for heading in ("Exported", "Not exported", "Rust"), name in promised(heading)

@@ -60,6 +60,14 @@ end
     @test Array(net(params; data)) == 2.5 .* (WEIGHT' * data .+ BIAS) .+ (1, -1)
 end
 
+@testset "an ONNX model with a Julia operator" begin
+    net, params = load_onnx(released("../onnx/net.onnx"))
+    data = Float32[1 0; 2 1; 3 -1]
+    @test list_outputs(net) == [:affine_output] &&
+        keys(params) == Set([:dense_weight, :dense_bias])
+    @test Array(net(params; data)) == 2.5 .* (WEIGHT' * data .+ BIAS) .+ (1, -1)
+end
+
 # The suite `interface` compares today's lists with the code.
 @testset "names" begin
     today = Dict(
