@@ -13,6 +13,33 @@ pub(super) fn decode<M: Message + Default>(bytes: &Bytes) -> Result<M> {
         .map_err(|error| Error::argument(format!("it is damaged, cut short or not ONNX ({error})")))
 }
 
+/// The number and the bytes of each field that has a length, as far as `message` goes.
+fn fields(mut message: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    std::iter::from_fn(move || {
+        loop {
+            let key = prost::decode_length_delimiter(&mut message).ok()?;
+            let number = prost::decode_length_delimiter(&mut message).ok()?;
+            match key % 8 {
+                0 => {}
+                2 => return Some((key / 8, message.split_off(..number.min(message.len()))?)),
+                _ => return None,
+            }
+        }
+    })
+}
+
+/// The node or the initializer inside which a model breaks off, if its name is still there.
+pub(super) fn last_part(model: &[u8]) -> Option<String> {
+    let (_, graph) = fields(model).last().filter(|&(number, _)| number == 7)?;
+    let (kind, names, part) = match fields(graph).last()? {
+        (1, node) => ("node", [3, 2], node),
+        (5, tensor) => ("initializer", [8, 8], tensor),
+        _ => return None,
+    };
+    let (_, name) = names.iter().find_map(|&name| fields(part).find(|&(own, _)| own == name))?;
+    Some(format!("{kind} {}", String::from_utf8_lossy(&name[..name.len().min(200)])))
+}
+
 #[derive(Clone, Message)]
 pub(super) struct Model {
     #[prost(int64, tag = "1")]

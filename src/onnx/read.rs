@@ -78,7 +78,9 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn read(files: Files) -> Result<(Reader, Body, Initializers)> {
-        let model: proto::Model = decode(&files.content)?;
+        let model: proto::Model = decode(&files.content).map_err(|error| {
+            proto::last_part(&files.content).into_iter().fold(error, |error, part| error.at(part))
+        })?;
         let graph = model.graph.ok_or_else(|| Error::argument("it holds no ONNX graph"))?;
         let scope = Scope { versions: versions(&model.opset_import), ..Scope::default() };
         if scope.versions.is_empty() {
@@ -100,6 +102,8 @@ impl Reader {
         let (lacks, foreign) = Default::default();
         let mut reader = Reader { files, lacks, foreign, functions, calls: 0, allowance };
         let (body, initializers) = reader.graph(&graph, &scope, 0)?;
+        // The pages that were mapped make room for the weights.
+        reader.files.content = Bytes::new();
         Ok((reader, body, initializers))
     }
 

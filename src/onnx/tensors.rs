@@ -52,7 +52,7 @@ pub(super) fn element_type(code: i64) -> Result<DType, String> {
 /// A model's file, and the others that it names.
 pub(super) struct Files {
     file: File,
-    /// All of the file. Only the pages that describe the model are ever touched.
+    /// All of the file, until the model has been read. Only the pages that describe it are touched.
     pub(super) content: Bytes,
     path: PathBuf,
     seen: HashSet<PathBuf>,

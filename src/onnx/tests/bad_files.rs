@@ -144,6 +144,9 @@ fn external_data_must_lie_in_the_folder_and_in_its_file() {
 fn a_file_that_is_cut_short_is_refused() {
     let bytes = encode(growth());
     (0..bytes.len()).for_each(|len| assert_says(load_bytes(&bytes[..len]), &[]));
+    let place = |text: &[u8]| bytes.windows(text.len()).position(|part| part == text).unwrap();
+    assert_says(load_bytes(&bytes[..place(b"ReduceSum")]), &["node last", "cut short"]);
+    assert_says(load_bytes(&bytes[..place(&3f32.to_le_bytes())]), &["initializer rate"]);
 }
 
 /// A node of `entry` with random attributes and inputs, many of which make no sense.

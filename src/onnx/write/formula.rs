@@ -50,10 +50,18 @@ fn evaluate(
     inputs: &[String],
     scalars: &[Scalar],
 ) -> Result<String> {
+    // ONNX has no way to fail, so the condition of a guard is left out.
+    let mut is_needed = vec![false; program.nodes.len()];
+    is_needed[program.nodes.len() - 1] = true;
+    for (at, node) in program.nodes.iter().enumerate().rev() {
+        let count = if matches!(node.kind, Kind::Guard(_)) { 1 } else { node.args.len() };
+        node.args[..count].iter().for_each(|&arg| is_needed[arg] |= is_needed[at]);
+    }
     let mut terms: Vec<Term> = Vec::new();
-    for node in &program.nodes {
+    for (node, is_needed) in program.nodes.iter().zip(is_needed) {
         let own = |arg: usize| program.nodes[arg].dtype;
         terms.push(match (node.kind, node.args.first().map(|&arg| (&terms[arg], own(arg)))) {
+            _ if !is_needed => Term::Named(String::new()),
             (Kind::Input(index), _) => Term::Named(inputs[index].clone()),
             (Kind::Scalar(index), _) => Term::Number(scalars[index]),
             (Kind::Const(bits), _) => Term::Number(Scalar::Float(f64::from_bits(bits))),
