@@ -121,7 +121,7 @@ mxnet) provide mxnet bin/python pip_create '3\.(8|9|10|11)' mxnet==1.9.1 numpy==
 torch) provide torch bin/python conda_create "Install one of them." 'pytorch-cpu>=2.13' numpy safetensors ;;
 jax) provide jax bin/python pip_create '3\.1[1-9]' 'jax>=0.10' ;;
 onnx) provide onnx bin/python pip_create '3\.1[1-9]' onnx==1.24.0 onnxruntime==1.32.0 safetensors ;;
-exporters) provide exporters bin/python vision_create timm transformers onnxscript onnxruntime ;;
+exporters) provide exporters bin/python vision_create timm==1.0.32 transformers==5.27.1 onnxscript==0.7.2 ;;
 nvrtc) provide nvrtc . conda_create "Install one of them, or set CUDA_HOME to a CUDA toolkit." cuda-nvrtc=12 ;;
 gluon)
     provide gluon bin/python gluon_create gluoncv==0.10.5.post0 gluonnlp==0.10.0 mxnet==1.9.1 numpy==1.23.5 \

@@ -1,24 +1,11 @@
 # ResNet-18 as a graph, and its weights as timm trained them on ImageNet (Apache-2.0).
 
-using Downloads: download
 using NativeOps
 
-const WEIGHTS_URL = "https://huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors"
+include("hub.jl")
 
 "The file of weights, which the first call downloads (47 MB)."
-function resnet18_file()
-    path = normpath(
-        @__DIR__,
-        "..",
-        "..",
-        ".local",
-        "models",
-        "resnet18.a1_in1k.safetensors",
-    )
-    isfile(path) && return path
-    mkpath(dirname(path))
-    return mv(download(WEIGHTS_URL, path * ".part"), path)
-end
+resnet18_file() = hub_file("timm/resnet18.a1_in1k", "model.safetensors")
 
 "A convolution and a batch norm, whose variables have the names that PyTorch gives them."
 function convnorm(

@@ -2,17 +2,10 @@
 
 using NativeOps, Test
 
+include("../support/exports.jl")
 include("../support/manual.jl")
 
-const SCRIPT = joinpath(@__DIR__, "zoo.py")
-const FOLDER = normpath(@__DIR__, "..", "..", ".local", "zoo")
-const STAMP = joinpath(FOLDER, "zoo.py")
-
-if !isfile(STAMP) || read(STAMP) != read(SCRIPT)
-    rm(FOLDER; force = true, recursive = true)
-    run(`$(ENV["MXNET_PYTHON"]) $SCRIPT $(mkpath(FOLDER))`)
-    cp(SCRIPT, STAMP)
-end
+const FOLDER = exported(ENV["MXNET_PYTHON"], joinpath(@__DIR__, "zoo.py"))
 
 @testset "Gluon's model zoo" begin
     names = chopsuffix.(filter(endswith(".nd"), readdir(FOLDER)), ".nd")

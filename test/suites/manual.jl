@@ -77,8 +77,8 @@ end
     @test !isempty(calls) && filter(call -> !occursin(call, tests), calls) == []
 end
 
-# These need Fashion-MNIST or pretrained weights, and `make test-examples` runs them.
-const LARGE = ("lenet.jl", "finetune.jl")
+# These need Fashion-MNIST or pretrained weights, and `make test-examples` or a peer test runs them.
+const LARGE = ("lenet.jl", "finetune.jl", "minilm.jl")
 
 # The examples assert their own results.
 @testset "$(basename(path))" for path in files("examples", ".jl")
