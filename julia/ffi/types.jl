@@ -27,6 +27,18 @@ mutable struct Handle
     )
 end
 
+# A call of a Julia operator that the engine does not know of yet (see `operators/errands.jl`).
+mutable struct Errand
+    const call::Any
+    const result::Any
+    const memory::Vector{UInt64}
+    const open::Vector{Nothing}
+    const dynamic_scope::Any
+    @atomic state::Int
+    adopter::Union{Nothing, Task}
+    request::Union{Nothing, Handle}
+end
+
 # Selects the constructor that wraps a new Rust handle.
 struct Adopt end
 

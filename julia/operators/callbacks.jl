@@ -58,12 +58,12 @@ end
     return GC.@preserve request ntuple(i -> unsafe_load(words, HEAD_WORDS + i) != 0, Val(N))
 end
 
-@inline function left_by_forward(request::Handle)
+@inline function left_by_forward(request::Union{Handle, Errand})
     id = request_head(request).saved
     return id == 0 ? nothing : rooted(id)
 end
 
-function CallContext(request::Handle, needs_grad::Tuple, aux::Tuple)
+function CallContext(request::Union{Handle, Errand}, needs_grad::Tuple, aux::Tuple)
     head, left = request_head(request), left_by_forward(request)
     saved = left isa SavedWithFields ? left.saved : left
     device = Device(head.device)
@@ -153,7 +153,7 @@ end
 @inline function run_method(
     f::F,
     op,
-    request::Handle,
+    request::Union{Handle, Errand},
     aux::Tuple,
     data::Tuple,
     results,
@@ -193,7 +193,10 @@ function run_forward(
     open::Vector{Nothing},
 )
     inputs, aux, outputs = operands(signature, Val(false), request, open)
-    saved = run_method(forward, op, request, aux, (inputs, outputs), outputs)
+    saved = timing(
+        () -> run_method(forward, op, request, aux, (inputs, outputs), outputs),
+        op,
+    )
     store_operands(request, (aux..., map(resized, outputs)...), length(inputs))
     return saved
 end

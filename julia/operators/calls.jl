@@ -48,6 +48,8 @@ copy_in(x, target::Device) = NDArray(x; device = target)
         T, dims = types[1], as_dims(shapes[1])
         Output = NDArray{T, length(dims)}
         signature = signature_of(op, typeof(inputs), Tuple{output_type(T, dims)}, states)
+        y = try_errand(Output, op, signature, dims, inputs)
+        y === nothing || return y
         return queue_call(Output, op, signature, ((type_code(T), dims),), inputs)
     end
     specs = [(T, as_dims(shape)) for (T, shape) in zip(types, shapes)]

@@ -17,13 +17,15 @@ mutable struct Bridge
     # Runners that are scheduled or running, and not inside a callback.
     awake::Int
     lender::Union{Nothing, Task}
+    # What the lender has brought, if it is not there for the channel.
+    errand::Union{Nothing, Errand}
     # The tick in which the bridge last let other tasks run.
     yielded::Int
     sleepers::Int
     runners::Int
 end
 
-const BRIDGE = Bridge(nothing, Task[], 0, nothing, 0, 0, 0)
+const BRIDGE = Bridge(nothing, Task[], 0, nothing, nothing, 0, 0, 0)
 
 const MAX_IDLE_RUNNERS = 4
 
@@ -152,13 +154,20 @@ function lend_thread()
     on_main_thread() && has_messages() || return false
     share_thread() && return true
     isempty(BRIDGE.idle) && return false
+    switch_to_runner(nothing)
+    return true
+end
+
+can_lend_thread() = on_main_thread() && !isempty(BRIDGE.idle) && !in_finalizer()
+
+function switch_to_runner(errand::Union{Nothing, Errand})
     sigatomic_begin()
     reschedule_lender()
-    BRIDGE.lender = current_task()
+    BRIDGE.lender, BRIDGE.errand = current_task(), errand
     BRIDGE.awake += 1
     yieldto(pop!(BRIDGE.idle))
     sigatomic_end()
-    return true
+    return nothing
 end
 
 function run_messages()
@@ -178,6 +187,14 @@ end
 # Serves one message, if there is one. It has a frame of its own so that an idle runner's stack does
 # not keep the last request's memory alive.
 @noinline function serve_next()
+    errand = BRIDGE.errand
+    if errand !== nothing
+        BRIDGE.errand = nothing
+        BRIDGE.awake -= 1
+        serve(errand)
+        BRIDGE.awake += 1
+        return false
+    end
     message = @native take(BRIDGE.lender !== nothing)::Union{Nothing, Int, Handle}
     if message isa Handle
         BRIDGE.awake -= 1

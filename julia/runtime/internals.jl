@@ -91,6 +91,8 @@ function main_thread_task(f::Function)
     return task
 end
 
+in_finalizer() = ccall(:jl_gc_is_in_finalizer, Int8, ()) != 0
+
 is_scheduled(task::Task) = task.queue !== nothing
 
 # The task that runs what the user typed, if any does.
@@ -124,7 +126,13 @@ end
 # `dynamic_scope()` captures what else a task inherits, such as its logger, so that a callback can run
 # with that of its call.
 
-const TaskContext = Union{Nothing, Handle}
+const TaskContext = Union{Nothing, Handle, Errand}
+
+# An errand that asks for its context needs the engine.
+function current_context()::Union{Nothing, Handle}
+    context = stored_context()
+    return context isa Errand ? adopted_request(context) : context
+end
 
 @static if isdefined(Base, :ScopedValues)
     const CONTEXT = Base.ScopedValues.ScopedValue{TaskContext}(nothing)
@@ -136,12 +144,12 @@ const TaskContext = Union{Nothing, Handle}
 
     dynamic_scope() = Core.current_scope()::DynamicScope
 
-    current_context()::TaskContext = dynamic_scope() === nothing ? nothing : CONTEXT[]
+    stored_context()::TaskContext = dynamic_scope() === nothing ? nothing : CONTEXT[]
 
     # `Base.ScopedValues.with` would extend the current scope, where this needs the caller's.
     @eval @inline function enter_context(
         f::F,
-        value::Handle,
+        value::Union{Handle, Errand},
         outer::DynamicScope = dynamic_scope(),
     ) where {F}
         parent = something(outer, EMPTY_SCOPE)
@@ -155,7 +163,7 @@ else
     const Logs = Base.CoreLogging
 
     struct ContextLogger <: Logs.AbstractLogger
-        value::Handle
+        value::Union{Handle, Errand}
         outer::Logs.LogState
     end
 
@@ -172,7 +180,7 @@ else
 
     dynamic_scope() = current_task().logstate::DynamicScope
 
-    function current_context()::TaskContext
+    function stored_context()::TaskContext
         state = dynamic_scope()
         state === nothing && return nothing
         logger = state.logger
@@ -182,7 +190,7 @@ else
 
     function enter_context(
         f::F,
-        value::Handle,
+        value::Union{Handle, Errand},
         outer::DynamicScope = dynamic_scope(),
     ) where {F}
         state = (outer === nothing ? Logs._global_logstate : outer)::Logs.LogState

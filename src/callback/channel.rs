@@ -58,9 +58,13 @@ impl<T> Channel<T> {
     pub(crate) fn take(&self, ring: bool) -> Option<T> {
         let message = self.receiver.try_recv().ok()?;
         if ring || !self.is_empty() {
-            self.bell.lock().iter().for_each(|ring| ring());
+            self.ring();
         }
         Some(message)
+    }
+
+    pub(crate) fn ring(&self) {
+        self.bell.lock().iter().for_each(|ring| ring());
     }
 }
 

@@ -4,6 +4,8 @@
 //! channel on its own thread, runs each callback and finishes its call.
 
 mod channel;
+#[cfg(feature = "julia")]
+mod errand;
 #[cfg(all(test, nativeops_loom))]
 mod models;
 #[cfg(feature = "julia")]
@@ -15,6 +17,7 @@ mod root;
 
 #[cfg(feature = "julia")]
 pub(crate) use {
+    errand::{adopt_errand, start_errand},
     operator::{CallOrder, CallbackOp, INBOX, Message, NoBackward},
     request::{Derivative, Request},
     root::{Root, Thrown},

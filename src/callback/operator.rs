@@ -70,6 +70,8 @@ pub(crate) struct CallbackOp {
     /// Keeps the entry for `captures.order` in the table.
     pub(crate) _order: Option<Arc<CallOrder>>,
     pub(crate) captures: Option<Box<Captures>>,
+    /// For an errand that is running already: its seed, and where to leave its call.
+    pub(crate) adopts: Option<(u64, Arc<Mutex<Option<Call>>>)>,
 }
 
 /// The error for the gradient of an operator that has no fitting `backward`, and no derived one. Julia
@@ -108,7 +110,7 @@ impl Operator for CallbackOp {
     fn traits(&self) -> Traits {
         Traits {
             differentiable: self.differentiable,
-            random: true,
+            random: self.adopts.is_none(),
             overwrites: false,
             gpu: self.takes_arrays,
             warns_if_staged: false,
@@ -138,7 +140,9 @@ impl Operator for CallbackOp {
     }
 
     fn start(&self, call: Call) {
-        if let Err(message) = INBOX.post(Message::Run(call)) {
+        if let Some((_, slot)) = &self.adopts {
+            *slot.lock() = Some(call);
+        } else if let Err(message) = INBOX.post(Message::Run(call)) {
             message.refuse();
         }
     }

@@ -167,7 +167,9 @@ impl Request {
         match (&progress.context, progress.active.as_deref_mut()) {
             (Some(context), _) => Ok(Context::clone(context)),
             (None, Some(Active { call, .. })) => {
-                let context = call.context(callback_op(&call.invocation).owner)?;
+                let op = callback_op(&call.invocation);
+                let seed = op.adopts.as_ref().map_or(call.invocation.seed, |(seed, _)| *seed);
+                let context = call.context(op.owner, seed)?;
                 Ok(Context::clone(progress.context.insert(Box::new(context))))
             }
             (None, None) => Ok(Context { scope: progress.outer.clone(), ..Context::default() }),

@@ -270,7 +270,7 @@ impl Operator for Nested {
     }
 
     fn start(&self, mut call: Call) {
-        let result = call.context(0).and_then(|cx| {
+        let result = call.context(0, 0).and_then(|cx| {
             let results = Run::new(&cx, &self.0, Vec::new(), Host::default())?.queue()?;
             cx.assign(&call.invocation.outputs[0], &results[0])
         });

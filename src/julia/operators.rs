@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::arguments::{AnySize, Interned};
+use super::handle::Handle;
 use super::symbols::BySymbol;
 use super::{Arguments, FromJulia, Reply, ToJulia, export};
-use crate::base::{Phase, Result};
-use crate::callback::{CallOrder, CallbackOp, Root};
+use crate::base::{Phase, Result, Spec};
+use crate::callback::{CallOrder, CallbackOp, Root, adopt_errand, start_errand};
 use crate::graph::Attrs;
 use crate::ndarray::NDArray;
 use crate::operator::{Arrays, Captures, Names, Op, To};
@@ -68,6 +69,7 @@ fn read_callback_op(a: &mut Arguments) -> Result<CallbackOp> {
         phase: if updates { Phase::Update } else { Phase::Forward },
         _order: order,
         captures,
+        adopts: None,
     })
 }
 
@@ -105,6 +107,16 @@ export! {
 
     fn nativeops_callback_operator(op: CallbackOp) -> Op {
         Ok(Arc::new(op))
+    }
+
+    fn nativeops_start_errand(cx, inputs: Arrays, spec: Spec, memory: usize, bytes: usize) -> Option<NDArray> {
+        // SAFETY: Julia passes the address of this many bytes, and keeps them alive during the call.
+        let memory = unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(memory), bytes) };
+        start_errand(&cx, &inputs, spec, memory)
+    }
+
+    fn nativeops_adopt_errand(op: CallbackOp, result: NDArray, is_train: bool, seed: u64) -> Reply {
+        Ok(Reply::Handle(Handle::of_request(adopt_errand(op, result, is_train, seed)?)))
     }
 
     fn nativeops_invoke_callback(cx, op: CallbackOp, inputs: Arrays) -> Reply {

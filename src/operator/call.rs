@@ -305,12 +305,12 @@ impl Call {
 
     /// The context for work that this call queues on its own arrays. The call ends only when that
     /// work has. `owner` identifies the operator, whose later calls may use the arrays made there.
-    pub(crate) fn context(&mut self, owner: u64) -> Result<Context> {
+    pub(crate) fn context(&mut self, owner: u64, seed: u64) -> Result<Context> {
         let call = &*self.invocation;
         Ok(Context {
             scope: self.done.scope(call, owner)?,
             is_train: call.is_train,
-            seeds: Some(Arc::new(Seeds::new(call.seed))),
+            seeds: Some(Arc::new(Seeds::new(seed))),
             ..Context::default()
         })
     }

@@ -10,6 +10,12 @@ use crate::engine::Engine;
 use crate::ndarray::NDArray;
 
 impl Context {
+    /// Whether a call can do without a task: no gradient, trace or callback has to know of it.
+    #[inline]
+    pub(crate) fn is_unwatched(&self) -> bool {
+        self.scope.is_top_level() && !self.may_be_recorded() && !crate::trace::is_running()
+    }
+
     /// The only output of `op`, computed here and now, or `None` if the call must be queued.
     ///
     /// A call that fails gives `None` too. It has changed nothing, and it fails again in the queue,
@@ -23,9 +29,8 @@ impl Context {
     ) -> Option<NDArray> {
         let (traits, [spec]) = (op.traits(), specs) else { return None };
         let is_plain = traits.tiny > 0 && !traits.random && !traits.sparse && !inputs.is_empty();
-        let is_watched = self.may_be_recorded() || crate::trace::is_running();
         let is_deferred = traits.hands_on || traits.resizes || op.captures().is_some();
-        if !is_plain || is_deferred || is_watched || !self.scope.is_top_level() {
+        if !is_plain || is_deferred || !self.is_unwatched() {
             return None;
         }
         let mut elements = spec.shape.count();

@@ -66,7 +66,7 @@ impl Seeds {
         in_use.get_or_insert_with(fresh).clone()
     }
 
-    pub(super) fn next(&self) -> u64 {
+    pub(crate) fn next(&self) -> u64 {
         scramble(self.counter.fetch_add(INCREMENT, Ordering::Relaxed))
     }
 }
