@@ -7,10 +7,11 @@ use smallvec::smallvec;
 
 use super::float_data;
 use super::normalize::put;
-use crate::base::{Error, Result, Shape, Spec, Tensor, with_float};
+use crate::base::{DType, Error, Result, Shape, Spec, Tensor, with_float};
 use crate::builtins::Formula;
 use crate::builtins::create::draw;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
+use crate::kernels::cpu::gaussian::gelu;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::expr::Func;
@@ -19,6 +20,9 @@ use crate::operator::{
     Backward, Forward, Gradient, Operator, Signature, Slot, Specs, Traits, expect,
 };
 use crate::pool::parallel_chunks;
+
+/// Elements in one piece of parallel work.
+const PIECE: usize = 1 << 14;
 
 pub(crate) struct Leaky {
     pub(crate) name: &'static str,
@@ -74,7 +78,6 @@ fn leak<T: Real>(x: T, value: T, slope: T) -> T {
 
 /// Sets each element of `to` to `f` of those of `a` and `b`.
 fn map<T: Real>(a: &[T], b: &[T], to: &mut [T], f: impl Fn(T, T) -> T + Sync) {
-    const PIECE: usize = 1 << 14;
     parallel_chunks(to, PIECE, |piece, to| {
         let pairs = a[piece * PIECE..].iter().zip(&b[piece * PIECE..]);
         to.iter_mut().zip(pairs).for_each(|(to, (&a, &b))| *to = f(a, b));
@@ -115,6 +118,12 @@ impl Leaky {
                     (true, _) => scale * value,
                     (false, None) => scale * alpha * x.exp_m1(),
                     (false, Some(_)) => scale * alpha * x.exp() * value,
+                });
+            }
+            Negative::Gaussian if T::DTYPE == DType::F32 => {
+                let (x, dy) = (data.slice(), dy.map(|dy| dy.slice()));
+                parallel_chunks(bytemuck::cast_slice_mut(to), PIECE, |piece, to| {
+                    gelu(&x[piece * PIECE..], dy.map(|dy| &dy[piece * PIECE..]), to);
                 });
             }
             Negative::Gaussian => map(x, values, to, |x, value| {

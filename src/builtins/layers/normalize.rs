@@ -1,5 +1,7 @@
 //! Normalisation without state: of each layer, or by the squares of neighbours.
 
+use std::iter::repeat;
+
 use smallvec::smallvec;
 
 use super::float_data;
@@ -9,6 +11,7 @@ use crate::base::{Result, Shape, Spec, TensorMut, with_float};
 use crate::builtins::axes::{lanes, resolve};
 use crate::builtins::{Formula, sum_to};
 use crate::kernels::cpu::channels::{Lane, map_lanes};
+use crate::kernels::cpu::layer_norm::{layer_norm, layer_norm_backward};
 use crate::kernels::cpu::pooling::Pool;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
@@ -17,6 +20,7 @@ use crate::ndarray::NDArray;
 use crate::operator::{
     Backward, Forward, Gradient, Names, Operator, Signature, Slot, Specs, To, Traits, expect, only,
 };
+use crate::storage::Scratch;
 
 pub(crate) struct LayerNorm {
     pub(crate) name: &'static str,
@@ -24,14 +28,6 @@ pub(crate) struct LayerNorm {
     pub(crate) eps: f64,
     /// Whether it also returns the mean and the deviation, as constants.
     pub(crate) returns_statistics: bool,
-}
-
-/// Every lane of an array, with its elements counted from the array's first.
-fn every_lane(Lanes { outer, len, inner }: Lanes) -> impl Iterator<Item = Lane> {
-    let lane = move |i: usize| {
-        (i / inner * len * inner + i % inner..(i / inner + 1) * len * inner).step_by(inner)
-    };
-    (0..outer * inner).map(lane)
 }
 
 /// Fills `to` with `values`, if it is wanted.
@@ -91,60 +87,31 @@ pub(super) fn normalised_tangent(
 }
 
 impl LayerNorm {
-    /// The mean and the standard deviation of a lane of `x`.
-    fn moments<T: Real>(&self, x: &[T], lane: &Lane) -> (f64, f64) {
-        let (values, count) = (lane.clone().map(|i| x[i].to_f64()), lane.len() as f64);
-        let mean = values.clone().sum::<f64>() / count;
-        (mean, (values.map(|x| (x - mean).powi(2)).sum::<f64>() / count + self.eps).sqrt())
-    }
-
     fn run_forward<T: Real>(&self, run: &mut Forward) -> Result<()> {
         let lanes = lanes(self.axis, run.inputs[0].shape())?;
-        let [x, gamma, beta] = [0, 1, 2].map(|i| run.inputs[i].slice::<T>());
-        map_lanes(lanes, run.outputs[0].slice_mut(), |start, lane, y| {
-            let (mean, deviation) = self.moments(&x[start..], &lane);
-            let (mean, precision) = (T::from_f64(mean), T::from_f64(deviation.recip()));
-            for (i, (&gamma, &beta)) in lane.zip(gamma.iter().zip(beta)) {
-                y[i] = (x[start + i] - mean) * precision * gamma + beta;
-            }
-        });
-        let moments = || every_lane(lanes).map(|lane| self.moments(x, &lane));
-        put::<T>(run.outputs.get_mut(1), moments().map(|(mean, _)| mean));
-        put::<T>(run.outputs.get_mut(2), moments().map(|(_, deviation)| deviation));
+        let inputs = [0, 1, 2].map(|i| run.inputs[i].slice::<T>());
+        let moments = layer_norm(inputs, run.outputs[0].slice_mut(), lanes, self.eps);
+        if let [_, means, deviations] = run.outputs {
+            // Lanes with no elements have no moments.
+            let count = lanes.outer * lanes.inner;
+            let moments: Vec<_> = moments.chain(repeat((f64::NAN, f64::NAN))).take(count).collect();
+            put::<T>(Some(means), moments.iter().map(|moment| moment.0));
+            put::<T>(Some(deviations), moments.iter().map(|moment| moment.1));
+        }
         Ok(())
     }
 
     fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
         let lanes = lanes(self.axis, run.input(0).shape())?;
-        let [x, gamma, dy] = [run.input(0), run.input(1), run.out_grad(0)].map(|a| a.slice::<T>());
-        if let Some(dx) = &mut run.in_grads[0] {
-            map_lanes(lanes, dx.slice_mut(), |start, lane, dx| {
-                let ((mean, deviation), count) =
-                    (self.moments(&x[start..], &lane), lanes.len as f64);
-                let terms = lane.zip(gamma).map(|(i, &gamma)| {
-                    (
-                        i,
-                        (x[start + i].to_f64() - mean) / deviation,
-                        (dy[start + i] * gamma).to_f64(),
-                    )
-                });
-                let (offset, slope) =
-                    terms.clone().fold((0.0, 0.0), |(a, b), (_, z, dz)| (a + dz, b + dz * z));
-                terms.for_each(|(i, z, dz)| {
-                    dx[i] = T::from_f64((dz - (offset + z * slope) / count) / deviation)
-                });
-            });
-        }
-        let mut sums = vec![[0.0; 2]; lanes.len];
-        for lane in every_lane(lanes) {
-            let (mean, deviation) = self.moments(x, &lane);
-            for (i, [by_gamma, by_beta]) in lane.zip(&mut sums) {
-                *by_gamma += dy[i].to_f64() * (x[i].to_f64() - mean) / deviation;
-                *by_beta += dy[i].to_f64();
+        let inputs = [run.input(0), run.input(1), run.out_grad(0)].map(|a| a.slice::<T>());
+        let sums = match &mut run.in_grads[0] {
+            Some(dx) => layer_norm_backward(inputs, dx.slice_mut(), lanes, self.eps),
+            None => {
+                layer_norm_backward(inputs, &mut Scratch::new(inputs[0].len())?, lanes, self.eps)
             }
-        }
-        for which in 0..2 {
-            put::<T>(run.in_grads[1 + which].as_mut(), sums.iter().map(|sum| sum[which]));
+        };
+        for (grad, sums) in run.in_grads[1..].iter_mut().zip(sums) {
+            put::<T>(grad.as_mut(), sums.into_iter());
         }
         Ok(())
     }

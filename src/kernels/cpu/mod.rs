@@ -1,11 +1,14 @@
 //! Kernels for host memory.
 
+mod along;
 pub(crate) mod channels;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod elementwise;
 #[cfg(feature = "julia")]
 pub(crate) mod factor;
+pub(crate) mod gaussian;
+pub(crate) mod layer_norm;
 pub(crate) mod matmul;
 pub(crate) mod pooling;
 pub(crate) mod reduce;

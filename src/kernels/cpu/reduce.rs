@@ -58,13 +58,17 @@ type Pass<T> = fn(&[T], Lanes, usize, &mut [T]);
 
 /// Folds a row that is not empty, in an order that vectorises.
 #[inline(always)]
-pub(super) fn fold_row<T: Copy>(row: &[T], map: impl Fn(T) -> T, join: impl Fn(T, T) -> T) -> T {
+pub(super) fn fold_row<T: Copy, S: Copy>(
+    row: &[T],
+    map: impl Fn(T) -> S,
+    join: impl Fn(S, S) -> S,
+) -> S {
     let (chunks, rest) = row.as_chunks::<LANES>();
     let Some((first, chunks)) = chunks.split_first() else {
         return rest[1..].iter().fold(map(rest[0]), |total, &x| join(total, map(x)));
     };
-    let mut lanes = *first;
-    lanes.iter_mut().for_each(|lane| *lane = map(*lane));
+    let mut lanes = [map(first[0]); LANES];
+    lanes.iter_mut().zip(first).for_each(|(lane, &x)| *lane = map(x));
     for chunk in chunks {
         lanes.iter_mut().zip(chunk).for_each(|(lane, &x)| *lane = join(*lane, map(x)));
     }

@@ -10,6 +10,7 @@ use rten_simd::SimdUnaryOp;
 
 use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus, zeta};
 use crate::base::{DType, with_dtype};
+use crate::kernels::cpu::gaussian::erf;
 use crate::kernels::expr::Func;
 
 pub(super) type Loop = fn(&Block);
@@ -301,11 +302,12 @@ macro_rules! float_loops {
 
 float_loops!(for_f32: f32, for_f64: f64);
 
-/// The `f32` functions that a library vectorises to within a few units in the last place.
+/// The `f32` functions that are vectorised to within a few units in the last place.
 fn vectorised(func: Func) -> Option<Loop> {
     use rten_vecmath::{Exp, Ln, Ln1p, Sigmoid, Softplus, Tanh};
     Some(match func {
         Func::Exp => |b| b.vecmath(Exp {}),
+        Func::Erf => |b| b.with(|y, x, _: &[()], _: &[()]| erf(x, y)),
         Func::Log => |b| b.vecmath(Ln {}),
         Func::Log1p => |b| b.vecmath(Ln1p {}),
         Func::Sigmoid => |b| b.vecmath(Sigmoid {}),

@@ -1,0 +1,68 @@
+//! Loops for kernels that work on each lane by itself, in several passes.
+
+use super::reduce::{Lanes, fold_row};
+use crate::pool::parallel_chunks;
+
+/// Elements in one piece of parallel work, which is read several times while it is in cache.
+const PIECE: usize = 1 << 13;
+
+/// One value for each lane of `x`, which is whole matrices of `lanes`.
+#[inline(always)]
+pub(super) fn fold<T: Copy, S: Copy>(
+    x: &[T],
+    lanes: Lanes,
+    map: impl Fn(T) -> S + Copy,
+    join: impl Fn(S, S) -> S + Copy,
+) -> Vec<S> {
+    let mut totals = Vec::with_capacity(x.len() / lanes.len);
+    for matrix in x.chunks_exact(lanes.len * lanes.inner) {
+        if lanes.inner == 1 {
+            totals.push(fold_row(matrix, map, join));
+            continue;
+        }
+        let ((first, rows), start) = (matrix.split_at(lanes.inner), totals.len());
+        totals.extend(first.iter().map(|&x| map(x)));
+        for row in rows.chunks_exact(lanes.inner) {
+            totals[start..]
+                .iter_mut()
+                .zip(row)
+                .for_each(|(total, &x)| *total = join(*total, map(x)));
+        }
+    }
+    totals
+}
+
+/// `y = f(y, x, total)` at each element, with the total of the element's lane.
+#[inline(always)]
+pub(super) fn update<T: Copy, S: Copy>(
+    y: &mut [T],
+    x: &[T],
+    totals: &[S],
+    lanes: Lanes,
+    f: impl Fn(T, T, S) -> T,
+) {
+    let (inner, size) = (lanes.inner, lanes.len * lanes.inner);
+    let matrices = y.chunks_exact_mut(size).zip(x.chunks_exact(size));
+    for ((y, x), totals) in matrices.zip(totals.chunks_exact(inner)) {
+        if let &[total] = totals {
+            y.iter_mut().zip(x).for_each(|(y, &x)| *y = f(*y, x, total));
+            continue;
+        }
+        for (y, x) in y.chunks_exact_mut(inner).zip(x.chunks_exact(inner)) {
+            y.iter_mut().zip(x).zip(totals).for_each(|((y, &x), &total)| *y = f(*y, x, total));
+        }
+    }
+}
+
+/// Calls `body(start, part)` on parts of `y` that are whole matrices, in the best instructions that
+/// the processor has.
+#[inline(always)]
+pub(super) fn share<T: Send>(y: &mut [T], lanes: Lanes, body: impl Fn(usize, &mut [T]) + Sync) {
+    let chunk = PIECE.next_multiple_of((lanes.len * lanes.inner).max(1));
+    parallel_chunks(y, chunk, |index, part| {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || body(index * chunk, part),
+        )
+    });
+}
