@@ -57,7 +57,7 @@ end
 # The slices of `x` along dimension `d` at the one-based positions `index`.
 function take(@nospecialize(x::NDArray), index::Array, d::Int)
     offsets = NDArray(Int64[i - 1 for i in vec(index)]; device = device(x))
-    return operator("take"; axis = -d, mode = :raise)(x, offsets)
+    return builtin("take"; axis = -d, mode = :raise)(x, offsets)
 end
 
 Base.copy(part::Gathered) = elements_at(parent(part), parentindices(part))

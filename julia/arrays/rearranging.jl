@@ -38,8 +38,20 @@ end
 # Base joins arrays by copying each into a new one that is like the first.
 const Leading = Union{NDVector, NDMatrix, Row}
 
-for f in (:typed_vcat, :typed_hcat)
+# `arrays` joined along `dim` in one call, or `nothing` unless they are alike and fit together.
+function join_alike(T::Type, dim::Int, @nospecialize(arrays::Tuple))
+    x = first(arrays)
+    others(a) = Base.setindex(size(a), 0, dim)
+    is_alike(a) = typeof(a) === typeof(x) && !isempty(a) && others(a) == others(x)
+    x isa NDArray{T} && dim <= ndims(x) && all(is_alike, arrays) || return nothing
+    all(a -> device(a) == device(x), arrays) || return nothing
+    return builtin("Concat"; dim = ndims(x) - dim, num_args = length(arrays))(arrays...)
+end
+
+for (dim, f) in enumerate((:typed_vcat, :typed_hcat))
     @eval function $f(::Type{T}, x::Leading, rest::AbstractVecOrMat...) where {T}
+        joined = join_alike(T, $dim, (x, rest...))
+        joined === nothing || return joined::NDArray{T, ndims(x)}
         join() = invoke($f, Tuple{Type{T}, Vararg{AbstractVecOrMat}}, T, x, rest...)
         return one_step(join, engine_arrays((x, rest...))...)
     end

@@ -2,7 +2,26 @@
 
 const ROOT_NAME = Symbol("")
 
+# Julia is slow to find a symbol by its text, and a training step needs the same ones each time.
+const MADE_NAMES = Dict{Tuple{Symbol, Symbol, Int}, Symbol}()
+const MADE_NAMES_LOCK = ReentrantLock()
+
+function made_name(make::F, key::Tuple{Symbol, Symbol, Int}) where {F}
+    return @lock MADE_NAMES_LOCK get!(make, MADE_NAMES, key)
+end
+
+prefixed(prefix::Symbol, name::Symbol) = made_name(
+    () -> Symbol(prefix, name),
+    (prefix, name, 0),
+)
+
 function child_name(parent::Symbol, @nospecialize(key))
+    key isa Int &&
+        key > 0 &&
+        return made_name(() -> Symbol(parent, '[', key, ']'), (parent, ROOT_NAME, key))
+    key isa Symbol &&
+        parent !== ROOT_NAME &&
+        return made_name(() -> Symbol(parent, '.', key), (parent, key, -1))
     if key isa Union{Symbol, AbstractString}
         return (parent === ROOT_NAME ? Symbol(key) : Symbol(parent, '.', key))::Symbol
     end

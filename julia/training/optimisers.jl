@@ -250,11 +250,11 @@ function check_names(names)
 end
 
 function take_step!(optimiser::Optimiser, pairs::Vector{NamedPair})
-    prefixes, state = state_prefixes(optimiser), optimiser.state
+    prefixes, state = Symbol.(state_prefixes(optimiser)), optimiser.state
     isempty(prefixes) || check_names(pair.name for pair in pairs)
     parameters = Any[]
     @lock STATE_LOCK for (; name, value, grad) in pairs
-        known = Any[get(state, Symbol(prefix, name), nothing) for prefix in prefixes]
+        known = Any[get(state, prefixed(prefix, name), nothing) for prefix in prefixes]
         push!(parameters, (name, value, grad, filter!(!isnothing, known)))
     end
     new_states = @queue update(rule(optimiser), parameters)::Vector{Any}

@@ -33,6 +33,17 @@ fn scan<T: Element, S: Copy + Default>(
     parallel_chunks(y, chunk, |index, part| {
         let (x, mut totals) = (&x[index * chunk..], vec![S::default(); inner]);
         for matrix in (0..part.len()).step_by(len * inner) {
+            if inner == 1 {
+                let (cells, mut total) =
+                    (x[matrix..][..len].iter().zip(&mut part[matrix..][..len]), S::default());
+                let step = |(&x, y): (&T, &mut T)| *y = add(&mut total, x);
+                if backwards {
+                    cells.rev().for_each(step)
+                } else {
+                    cells.for_each(step)
+                }
+                continue;
+            }
             totals.fill(S::default());
             for row in (0..len).map(|i| matrix + inner * if backwards { len - 1 - i } else { i }) {
                 let cells = totals.iter_mut().zip(&x[row..]).zip(&mut part[row..]);

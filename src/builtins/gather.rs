@@ -17,6 +17,9 @@ const PIECE: usize = 1 << 16;
 
 /// The elements of `indices`, of any type, rounded towards zero.
 fn integers(indices: &Tensor) -> Vec<i64> {
+    if indices.dtype() == DType::I64 {
+        return indices.slice().to_vec();
+    }
     with_dtype!(indices.dtype(), T => indices.slice::<T>().iter().map(|i| i.to_f64() as i64).collect())
 }
 
@@ -79,6 +82,8 @@ impl Runs {
     fn start(&self, index: usize) -> usize {
         let (Lanes { len, inner, .. }, count) = (self.lanes, self.positions.len());
         match self.form {
+            // Most lookups need no division.
+            Form::Take if index < count => self.positions[index] * inner,
             Form::Take => (index / count * len + self.positions[index % count]) * inner,
             Form::Pick { .. } => {
                 (index / inner * len + self.positions[index]) * inner + index % inner
@@ -128,7 +133,11 @@ impl Gather {
             Mode::Wrap if n > 0 => Ok(index.rem_euclid(n) as usize),
             _ => Err(outside(index, lanes.len)),
         };
-        let positions = integers(indices).into_iter().map(place).collect::<Result<_>>()?;
+        let indices = integers(indices);
+        let positions = match indices.iter().fold(true, |all, index| all & (0..n).contains(index)) {
+            true => indices.into_iter().map(|index| index as usize).collect(),
+            false => indices.into_iter().map(place).collect::<Result<_>>()?,
+        };
         let len = if self.form == Form::Take { lanes.inner.max(1) } else { 1 };
         Ok(Runs { len, lanes, positions, form: self.form })
     }

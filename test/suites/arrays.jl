@@ -392,3 +392,16 @@ end
     element = only(Base.return_types(getindex, (typeof(x), Int, Int)))
     @test element == Union{Float32, NDArray{Float32, 0}}
 end
+
+@testset "large arrays are permuted in tiles" begin
+    for T in (Float32, Int64, Float16), dims in ((70, 131, 3), (3, 1500, 2), (65, 1, 65))
+        a = T.(reshape(1:prod(dims), dims) .% 2039)
+        x = NDArray(a)
+        for order in ([2, 1, 3], [3, 2, 1], [2, 3, 1], [3, 1, 2], [1, 3, 2])
+            @test Array(permutedims(x, order)) == permutedims(a, order)
+        end
+        part = (2:dims[1], :, dims[3]:-1:1)
+        @test Array(permutedims(view(x, part...), (2, 1, 3))) ==
+            permutedims(a[part...], (2, 1, 3))
+    end
+end

@@ -90,7 +90,7 @@ end
     y = errand((_, _, _) -> throw(KeyError(1)))
     @test_throws "KeyError" synchronize()
     @test_throws OperatorError Array(y .+ 1)
-    @test_throws OperatorError recover!(y)
+    @test_throws "half written" recover!(y)
     @test_throws "read-only" Array(errand((_, x, _) -> x[1] = 0))
     @test Array(special) == [-1, 2]
 end

@@ -4,8 +4,9 @@ use pulp::Arch;
 
 use super::elementwise::mover;
 use super::rows::Rows;
+use super::transpose::transpose_at;
 use crate::base::{Element, Error, Result, Tensor, TensorMut, with_dtype};
-use crate::pool::{parallel_chunks, try_parallel_for};
+use crate::pool::{parallel_chunks, parallel_for, try_parallel_for};
 
 /// Elements in one piece of parallel work.
 const PIECE: usize = 1 << 16;
@@ -34,6 +35,58 @@ unsafe fn convert_row<S: Element, T: Element>(
     Ok(())
 }
 
+/// Copies in tiles if the elements that are neighbours in `from` lie in different rows of `to`, and
+/// says whether it did. Row by row, each would take a cache line of its own.
+fn copy_transposed(from: &Tensor, to: &mut TensorMut, rows: &Rows) -> bool {
+    const TILE: usize = 64;
+    let (height, size) = (rows.row_len(), to.dtype().size());
+    let dims: Vec<_> = match rows.steps() {
+        &[2.., 1] if size >= 4 && to.shape().count() >= TILE * TILE => rows.dims().collect(),
+        _ => return false,
+    };
+    let Some(across) = dims.iter().position(|(_, steps)| steps[0] == 1 && steps[1] > 0) else {
+        return false;
+    };
+    let (width, [from_stride, to_stride]) =
+        (dims[across].0, [dims[0].1[0], dims[across].1[1]].map(isize::cast_unsigned));
+    // A thin tile is made longer, so that each is the same work.
+    let (tall, wide) = (TILE * TILE / width.min(TILE), TILE * TILE / height.min(TILE));
+    let (down, along) = (height.div_ceil(tall), width.div_ceil(wide));
+    let (tiles, to) = (to.shape().count() / (height * width) * down * along, to.as_tensor());
+    let group = PIECE / (height.min(tall) * width.min(wide));
+    parallel_for(tiles.div_ceil(group), |piece| {
+        for tile in piece * group..tiles.min((piece + 1) * group) {
+            let (row, column) = (tile % down * tall, tile / down % along * wide);
+            let mut at = [row * from_stride + column, column * to_stride + row].map(|n| n as isize);
+            let mut rest = tile / (down * along);
+            for (_, (n, steps)) in dims.iter().enumerate().skip(1).filter(|(d, _)| *d != across) {
+                (0..2).for_each(|side| at[side] += (rest % n) as isize * steps[side]);
+                rest /= n;
+            }
+            let block = [tall.min(height - row), wide.min(width - column)];
+            // SAFETY: the tile lies inside both layouts, no two tiles share an element of `to`, and any
+            // four or eight bytes are a float.
+            unsafe {
+                let source = from.as_ptr().offset(at[0] * size as isize);
+                let target = to.as_ptr().offset(at[1] * size as isize).cast_mut();
+                match size {
+                    4 => transpose_at::<f32>(
+                        block,
+                        (source.cast(), from_stride),
+                        (target.cast(), to_stride),
+                    ),
+                    _ => transpose_at::<f64>(
+                        block,
+                        (source.cast(), from_stride),
+                        (target.cast(), to_stride),
+                    ),
+                }
+            }
+        }
+    });
+    true
+}
+
 /// Copies `from` into `to`, repeating it as broadcasting does. The two must not overlap. A value that
 /// an integer or `Bool` target cannot hold is an error, as in Julia's `convert`.
 pub(crate) fn copy(from: &Tensor, to: &mut TensorMut) -> Result<()> {
@@ -41,6 +94,9 @@ pub(crate) fn copy(from: &Tensor, to: &mut TensorMut) -> Result<()> {
     let convert_row: unsafe fn(_, _, _, _, _) -> _ =
         with_dtype!(from.dtype(), S => with_dtype!(to.dtype(), T => convert_row::<S, T>));
     let rows = Rows::new(&[&from.layout().broadcast_to(to.shape())?, to.layout()]);
+    if !converts && copy_transposed(from, to, &rows) {
+        return Ok(());
+    }
     let (to, count, steps) = (to.as_tensor(), to.shape().count(), rows.steps());
     try_parallel_for(count.div_ceil(PIECE), |piece| {
         rows.for_each(piece * PIECE..count.min((piece + 1) * PIECE), |at, len| {

@@ -15,22 +15,40 @@ pub(crate) fn transpose<T: Real>(
     }
     let from = &from[..(rows - 1) * from_stride + columns];
     let to = &mut to[..(columns - 1) * to_stride + rows];
+    // SAFETY: the slices were just cut to the size of the block.
+    unsafe {
+        transpose_at([rows, columns], (from.as_ptr(), from_stride), (to.as_mut_ptr(), to_stride))
+    }
+}
+
+/// Like [`transpose`], where other threads may be writing between the rows.
+///
+/// # Safety
+/// Both blocks are valid memory, and they do not overlap.
+pub(super) unsafe fn transpose_at<T: Real>(
+    [rows, columns]: [usize; 2],
+    from: (*const T, usize),
+    to: (*mut T, usize),
+) {
     #[cfg(target_arch = "x86_64")]
     {
-        let (from, to) = ((from.as_ptr(), from_stride), (to.as_mut_ptr(), to_stride));
         if lanes::<T>() == 16 && rows >= 16 && columns >= 8 {
-            // SAFETY: only `f32` has 16 lanes, only with AVX-512, and the slices were just cut to size.
+            // SAFETY: only `f32` has 16 lanes, and only with AVX-512.
             return unsafe { avx::transpose_wide([rows, columns], from, to) };
         }
         if rows.min(columns) >= 32 / size_of::<T>() && is_x86_feature_detected!("avx") {
-            // SAFETY: the processor has AVX, and the slices were just cut to the size of the block.
+            // SAFETY: the processor has AVX.
             return unsafe { avx::transpose([rows, columns], from, to) };
         }
     }
-    for row in 0..rows {
-        for (column, &value) in from[row * from_stride..][..columns].iter().enumerate() {
-            to[column * to_stride + row] = value;
-        }
+    // SAFETY: the caller's promise.
+    let put = |row: usize, column: usize| unsafe {
+        *to.0.add(column * to.1 + row) = *from.0.add(row * from.1 + column);
+    };
+    if rows > columns {
+        (0..columns).for_each(|column| (0..rows).for_each(|row| put(row, column)));
+    } else {
+        (0..rows).for_each(|row| (0..columns).for_each(|column| put(row, column)));
     }
 }
 

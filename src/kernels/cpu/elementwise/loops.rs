@@ -8,6 +8,7 @@ use half::slice::HalfFloatSliceExt;
 use pulp::Arch;
 use rten_simd::SimdUnaryOp;
 
+use super::series::{expm1, sine};
 use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus, zeta};
 use crate::base::{DType, with_dtype};
 use crate::kernels::cpu::gaussian::erf;
@@ -85,6 +86,10 @@ impl Block {
         self.with(|out: &mut [T], a: &[T], b: &[T], _: &[()]| {
             out.iter_mut().zip(a).zip(b).for_each(|((y, &a), &b)| *y = f(a, b));
         });
+    }
+
+    fn slices(&self, f: impl Fn(&[f32], &mut [f32])) {
+        self.with(|out, a, _: &[()], _: &[()]| f(a, out));
     }
 
     fn vecmath(&self, f: impl SimdUnaryOp<f32>) {
@@ -307,7 +312,10 @@ fn vectorised(func: Func) -> Option<Loop> {
     use rten_vecmath::{Exp, Ln, Ln1p, Sigmoid, Softplus, Tanh};
     Some(match func {
         Func::Exp => |b| b.vecmath(Exp {}),
-        Func::Erf => |b| b.with(|y, x, _: &[()], _: &[()]| erf(x, y)),
+        Func::Erf => |b| b.slices(erf),
+        Func::Expm1 => |b| b.slices(expm1),
+        Func::Sin => |b| b.slices(|x, y| sine(x, y, false)),
+        Func::Cos => |b| b.slices(|x, y| sine(x, y, true)),
         Func::Log => |b| b.vecmath(Ln {}),
         Func::Log1p => |b| b.vecmath(Ln1p {}),
         Func::Sigmoid => |b| b.vecmath(Sigmoid {}),

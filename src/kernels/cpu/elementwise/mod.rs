@@ -6,6 +6,7 @@
 
 mod loops;
 mod plan;
+mod series;
 mod special;
 
 use std::cell::RefCell;

@@ -1,0 +1,90 @@
+//! Functions of `f32` as Taylor series, in loops that vectorise. Each is within two units in the last place.
+
+use std::f64::consts::{FRAC_1_PI, PI};
+
+use crate::kernels::cpu::simd::{dispatch, each};
+use crate::kernels::cpu::softmax::Exponential;
+
+/// `N` terms of the series `1/1!, sign/(1 + step)!, sign²/(1 + 2 step)!, …`.
+const fn inverse_factorials<const N: usize>(step: usize, sign: f64) -> [f64; N] {
+    let mut terms = [1.0; N];
+    each!(i in N - 1, {
+        terms[i + 1] = sign * terms[i];
+        each!(k in step, { terms[i + 1] /= (2 + i * step + k) as f64 });
+    });
+    terms
+}
+
+pub(super) fn expm1(x: &[f32], y: &mut [f32]) {
+    const TERMS: [f64; 11] = inverse_factorials(1, 1.0);
+    y.copy_from_slice(x);
+    f32::exp_all(y);
+    let x = &x[..y.len()];
+    dispatch!(|_: _S| each!(i in y.len(), {
+        let mut rest = 0f32;
+        each!(k in TERMS.len() - 1, { rest = rest.mul_add(x[i], TERMS[TERMS.len() - 1 - k] as f32) });
+        let near = (x[i] * rest).mul_add(x[i], x[i]).copysign(x[i]);
+        y[i] = if x[i].abs() < 1.0 { near } else { y[i] - 1.0 };
+    }));
+}
+
+/// The sine of `x`, or its cosine.
+pub(super) fn sine(x: &[f32], y: &mut [f32], is_cosine: bool) {
+    const TERMS: [f64; 7] = inverse_factorials(2, -1.0);
+    /// What `PI` lacks.
+    const PI_REST: f64 = 1.224_646_799_147_353_2e-16;
+    /// Up to here, taking whole turns away in `f64` leaves enough digits.
+    const LARGEST: f32 = 1e6;
+    let (x, shift) = (&x[..y.len()], if is_cosine { 0.5 } else { 0.0 });
+    let out = &mut *y;
+    let is_done = dispatch!(|_: _S| {
+        let mut is_done = true;
+        each!(i in out.len(), {
+            let wide = f64::from(x[i]);
+            let half_turns = wide.mul_add(FRAC_1_PI, shift).round_ties_even();
+            let back = shift - half_turns;
+            let angle = back.mul_add(PI_REST, back.mul_add(PI, wide));
+            let mut factor = 0f64;
+            each!(k in TERMS.len(), { factor = factor.mul_add(angle * angle, TERMS[TERMS.len() - 1 - k]) });
+            let is_even = (half_turns * 0.5).floor() == half_turns * 0.5;
+            let value = (if is_even { angle } else { -angle } * factor) as f32;
+            // A sum loses the sign of zero.
+            out[i] = if value == 0.0 { x[i] } else { value };
+            is_done &= x[i].abs() <= LARGEST;
+        });
+        is_done
+    });
+    if !is_done {
+        for (y, x) in y.iter_mut().zip(x).filter(|(_, x)| x.abs() > LARGEST) {
+            *y = if is_cosine { x.cos() } else { x.sin() };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::cpu::simd::at_each_level;
+
+    #[test]
+    fn they_match_the_wider_functions() {
+        let spread = (0..1 << 16).map(|i: u32| f32::from_bits(i * 65_537));
+        let zeros = (1..2000).map(|k| (f64::from(k * 311) * PI / 2.0) as f32);
+        let x: Vec<f32> =
+            spread.chain(zeros).chain([-0.0, f32::INFINITY, -f32::INFINITY]).collect();
+        let check = |fill: &dyn Fn(&mut [f32]), exact: fn(f64) -> f64| {
+            let mut y = vec![0.0; x.len()];
+            fill(&mut y);
+            for (&x, y) in x.iter().zip(y) {
+                let wanted = exact(x.into()) as f32;
+                let is_near = y.to_bits().abs_diff(wanted.to_bits()) <= 2;
+                assert!(is_near || y.is_nan() && wanted.is_nan(), "{y} for {wanted} at {x}");
+            }
+        };
+        at_each_level(|| {
+            check(&|y| expm1(&x, y), f64::exp_m1);
+            check(&|y| sine(&x, y, false), f64::sin);
+            check(&|y| sine(&x, y, true), f64::cos);
+        });
+    }
+}
