@@ -70,7 +70,7 @@ end
 
 function memory(peers::Vector{String}, quick::Bool)
     return map(filter(
-        case -> case.name in ("mlp", "lenet", "resnet18-mxnet"),
+        case -> case.name in ("mlp", "lenet", "resnet18-mxnet", "minilm-step"),
         MAIN,
     )) do case
         (ours, arrays), target = peak_megabytes("nativeops", case, quick), ""

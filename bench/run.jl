@@ -4,7 +4,8 @@ const USAGE = """
     make bench BENCH="[NAME...] [--peers=torch,mxnet,jax,onnx,openvino | --alone] [--quick] [--write-docs]"
 
     A name is a workload or a measurement, as the tables spell it, or a group: `main` (the workloads
-    that have a floor), `variations` or `extras`. Without names, everything runs. `--quick` only checks
+    that have a floor), `variations`, `extras` or `sweep`. Without names, all but the sweep runs.
+    `--quick` only checks
     that things run and agree: its figures mean nothing."""
 
 """
@@ -23,6 +24,12 @@ const TORCH = ["torch"]
 const FRAMEWORKS = ["torch", "mxnet", "jax"]
 const RUNTIMES = ["onnx", "openvino"]
 
+module Workloads
+include("workloads.jl")
+end
+
+everyday(name::String, floor::Real) = Case(name, "call", floor, TORCH, Workloads.sweep_request(name))
+
 const MAIN = [
     Case("roundtrip", "call", 4, FRAMEWORKS, ["roundtrip"]),
     Case("chain", "call", 6, FRAMEWORKS, ["chain"]),
@@ -38,6 +45,11 @@ const MAIN = [
     Case("vit", "image", 1, RUNTIMES, ["onnx", "vit_small_patch16_224", "1"]),
     Case("minilm", "text", 1, RUNTIMES, ["onnx", "minilm", "1"]),
     Case("minilm-batch-8", "batch", 1, RUNTIMES, ["onnx", "minilm", "8"]),
+    Case("encoder-step", "step", 1.3, TORCH, ["encoder-step"]),
+    Case("minilm-step", "step", 1.3, TORCH, ["minilm-step", "minilm"]),
+    everyday("own-activation", 2),
+    Case("many-parameters", "step", 1, TORCH, ["many-parameters"]),
+    everyday("thin-product", 1),
 ]
 
 const VARIATIONS = [
@@ -49,6 +61,8 @@ const VARIATIONS = [
     Case("mobilenet-mxnet", "image", 0, FRAMEWORKS, ["infer", "mobilenet1.0"]),
 ]
 
+const SWEEP = [everyday(name, 0) for (name, _) in Workloads.SWEEP if all(case -> case.name != name, MAIN)]
+
 include("processes.jl")
 include("report.jl")
 include("extras.jl")
@@ -58,7 +72,7 @@ function request(case::Case)
     workload, arguments... = case.request
     if workload == "infer"
         arguments[1] = exported(arguments[1], "mxnet", "export.py")
-    elseif workload == "onnx"
+    elseif workload in ("onnx", "minilm-step")
         arguments[1] = exported(arguments[1], "exporters", "export_onnx.py")
     end
     return [workload; arguments]
@@ -95,7 +109,9 @@ function parse_arguments(arguments::Vector{String})
         "variations" => names(VARIATIONS),
         "extras" => first.(EXTRAS),
     )
-    everything = reduce(vcat, values(groups))
+    usual = reduce(vcat, values(groups))
+    groups["sweep"] = names(SWEEP)
+    everything = [usual; names(SWEEP)]
     chosen, peers = String[], first.(PEERS)
     for argument in setdiff(arguments, ["--quick", "--write-docs"])
         listed = split(chopprefix(argument, "--peers="), ',')
@@ -111,7 +127,7 @@ function parse_arguments(arguments::Vector{String})
     end
     quick, docs = "--quick" in arguments, "--write-docs" in arguments
     docs && length(arguments) > 1 && error("--write-docs takes no other argument")
-    return (; chosen = isempty(chosen) ? everything : chosen, peers, quick, docs)
+    return (; chosen = isempty(chosen) ? usual : chosen, peers, quick, docs)
 end
 
 "Races the contestants, and returns the outcomes and the sections of a report."
@@ -129,7 +145,7 @@ end
 
 function main(arguments::Vector{String})
     (; chosen, peers, quick, docs) = parse_arguments(arguments)
-    cases = filter(case -> case.name in chosen, [MAIN; VARIATIONS])
+    cases = filter(case -> case.name in chosen, [MAIN; VARIATIONS; SWEEP])
     rivals = filter(peer -> any(case -> peer in case.peers, cases), peers)
     outcomes, sections = compare(cases, ["nativeops"; rivals], quick)
     foreach(section -> print('\n', section), sections)

@@ -145,6 +145,9 @@ function onnx(prefix::AbstractString, batch::AbstractString)
     return 1, () -> waited(network(params; inputs...))
 end
 
+include("sweep.jl")
+include("transformers.jl")
+
 const MLP = [(256, 784), (128, 256), (10, 128)]
 const LENET = [(5, 5, 1, 20), (5, 5, 20, 50), (500, 800), (10, 500)]
 
@@ -159,6 +162,10 @@ const WORKLOADS = Dict{String, Function}(
     "infer" => infer,
     "onnx" => onnx,
     "derived" => derived,
+    "sweep" => sweep,
+    "many-parameters" => many_parameters,
+    "encoder-step" => encoder_step,
+    "minilm-step" => minilm_step,
 )
 
 "The time of one unit, over as many runs as fill `seconds`. Garbage collection is included."

@@ -1,6 +1,7 @@
 """export_onnx.py MODEL PREFIX: writes the file PREFIX.onnx, for all contestants.
 
-MiniLM is downloaded. The others get random weights, and are written by PyTorch's default exporter.
+MiniLM is downloaded, with its weights in PREFIX.npz for PyTorch.
+The others get random weights, and are written by PyTorch's default exporter.
 """
 
 import shutil
@@ -13,9 +14,13 @@ import harness
 
 model, prefix = sys.argv[1:]
 if model == "minilm":
+    import numpy as np
     from huggingface_hub import hf_hub_download
+    from transformers import AutoModel
 
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), f"{prefix}.onnx")
+    original = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", add_pooling_layer=False)
+    np.savez(f"{prefix}.npz", *(array.detach().numpy() for array in original.parameters()))
     sys.exit()
 
 import timm

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 
 import harness
+import sweep
+import transformer_steps
 
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
 
@@ -188,6 +190,10 @@ harness.serve(
         "lenet": partial(train, lenet),
         "infer": infer,
         "derived": derived,
+        "sweep": sweep.sweep,
+        "many-parameters": sweep.many_parameters,
+        "encoder-step": transformer_steps.encoder_step,
+        "minilm-step": partial(transformer_steps.minilm_step, CrossEntropy.apply),
     },
     torch.Tensor.numpy,
 )

@@ -168,13 +168,13 @@ arithmetic!(Add add raw_add, Sub sub raw_sub, Mul mul raw_mul);
 /// Runs `$body` for each `$i` below the constant `$count`. A loop over an iterator would do, but is
 /// several times slower in an unoptimised build.
 macro_rules! each {
-    ($i:ident in $count:expr, $body:block) => {
+    ($i:ident in $count:expr, $body:block) => {{
         let mut $i = 0;
         while $i < $count {
             $body
             $i += 1;
         }
-    };
+    }};
 }
 
 /// Evaluates `|simd: S| body` with the best instructions of this processor. The body is compiled once

@@ -1,0 +1,90 @@
+# Everyday calls, each with the sizes of its arguments. `peers/sweep.py` has the same for PyTorch.
+# A size `n => count` stands for that many indices from 1 to `n`.
+
+mish(v) = v * tanh(log1p(exp(v)))
+
+# The gradient of the sum of `f(x, others...)`, weighted by the last argument, by `x`.
+by_first(f) = (x, rest...) -> gradient(
+    x -> sum(f(x, rest[1:(end - 1)]...) .* rest[end]),
+    x,
+)[1]
+
+normalised(x, scale, shift) = layernorm(scale, shift, x)
+
+exact_gelu(x) = operator("LeakyReLU"; act_type = "gelu")(x)
+
+function recurrent_steps(h, w, u, x)
+    for _ in 1:20
+        h = tanh.(w * h .+ u * x)
+    end
+    return h
+end
+
+const SQUARE, CUBE, TOKENS = (1024, 1024), (128, 128, 64), (384, 1024)
+
+const SWEEP = [
+    "own-activation" => ([SQUARE], x -> gradient(x -> sum(mish, x), x)[1]),
+    "thin-product" => ([(768, 3072), (768, 8)], (w, x) -> w' * x),
+    "product-small" => ([(64, 64), (64, 64)], *),
+    "product-thin" => ([(3072, 768), (768, 8)], *),
+    "product-vector" => ([SQUARE, (1024,)], *),
+    "product-row" => ([SQUARE, (1024,)], (w, x) -> w' * x),
+    "product-outer" => ([(1024, 8), (1024, 8)], (a, b) -> a * b'),
+    "product-deep" => ([(32, 16384), (32, 16384)], (a, b) -> a * b'),
+    "product-tokens" => ([(1536, 384), TOKENS], *),
+    "product-batched" => ([(128, 64, 48), (64, 128, 48)], batched_mul),
+    "transpose" => ([SQUARE], permutedims),
+    "permute-213" => ([CUBE], x -> permutedims(x, (2, 1, 3))),
+    "permute-132" => ([CUBE], x -> permutedims(x, (1, 3, 2))),
+    "permute-321" => ([CUBE], x -> permutedims(x, (3, 2, 1))),
+    "permute-pixels" => ([(3, 224, 224, 8)], x -> permutedims(x, (2, 3, 1, 4))),
+    "sum" => ([CUBE], x -> sum(abs, x; dims = (1, 2, 3))),
+    ("sum-$d" => ([CUBE], x -> sum(x; dims = d)) for d in 1:3)...,
+    ("maximum-$d" => ([CUBE], x -> maximum(x; dims = d)) for d in 1:3)...,
+    ("cumsum-$d" => ([SQUARE], x -> cumsum(x; dims = d)) for d in 1:2)...,
+    ("softmax-$d" => ([SQUARE], x -> softmax(x; dims = d)) for d in 1:2)...,
+    "sum-short" => ([(3, 262144)], x -> sum(x; dims = 1)),
+    "concatenate" => ([TOKENS, TOKENS], vcat),
+    "bias" => ([SQUARE, (1024,)], (x, b) -> x .+ b'),
+    "sine" => ([SQUARE], x -> sin.(x)),
+    "power" => ([SQUARE], x -> abs.(x).^1.5f0),
+    "elu" => ([SQUARE], x -> ifelse.(x .> 0, x, expm1.(x))),
+    "gelu" => ([SQUARE], exact_gelu),
+    "gelu-gradient" => ([SQUARE, SQUARE], by_first(exact_gelu)),
+    "layernorm" => ([TOKENS, (384,), (384,)], normalised),
+    "layernorm-gradient" => ([TOKENS, (384,), (384,), TOKENS], by_first(normalised)),
+    "lookup" => ([(384, 8192), 8192 => 1024], (table, ids) -> table[:, ids]),
+    "lookup-gradient" => (
+        [(384, 8192), 8192 => 1024, TOKENS],
+        by_first((t, ids) -> t[:, ids]),
+    ),
+    "lookup-elements" => ([(65536,), 65536 => 65536], getindex),
+    "recurrent" => ([(256, 16), (256, 256), (256, 256), (256, 16)], recurrent_steps),
+]
+
+function sweep(name::AbstractString, arguments::AbstractString...)
+    function argument(seed::Int, text::AbstractString)
+        numbers = parse.(Int, split(text, ('x', 'i')))
+        'i' in text ||
+            return noise(Float32, seed, Tuple(numbers), 0.0625^(name == "recurrent"))
+        return NDArray((0:(numbers[2] - 1)) .* 7919 .% numbers[1] .+ 1)
+    end
+    f, inputs = Dict(SWEEP)[name][2], Tuple(argument.(eachindex(arguments), arguments))
+    return 1, () -> waited(f(inputs...))
+end
+
+function sweep_request(name::String)
+    sizes = Dict(SWEEP)[name][1]
+    return ["sweep", name, (join(size, size isa Pair ? 'i' : 'x') for size in sizes)...]
+end
+
+function many_parameters()
+    params = [noise(Float32, seed, (64, 64)) for seed in 1:200]
+    grads, optimiser = reverse(copy.(params)), Adam(; lr = 0.001)
+    function run()
+        update!(optimiser, params, grads)
+        synchronize()
+        return params[1]
+    end
+    return 1, run
+end
