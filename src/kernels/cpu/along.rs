@@ -1,6 +1,7 @@
 //! Loops for kernels that work on each lane by itself, in several passes.
 
 use super::reduce::{Lanes, fold_row};
+use super::simd::{best, vectorise};
 use crate::pool::parallel_chunks;
 
 /// Elements in one piece of parallel work, which is read several times while it is in cache.
@@ -60,7 +61,8 @@ pub(super) fn update<T: Copy, S: Copy>(
 pub(super) fn share<T: Send>(y: &mut [T], lanes: Lanes, body: impl Fn(usize, &mut [T]) + Sync) {
     let chunk = PIECE.next_multiple_of((lanes.len * lanes.inner).max(1));
     parallel_chunks(y, chunk, |index, part| {
-        pulp::Arch::new().dispatch(
+        vectorise(
+            best(),
             #[inline(always)]
             || body(index * chunk, part),
         )

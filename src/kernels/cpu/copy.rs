@@ -41,7 +41,9 @@ fn copy_transposed(from: &Tensor, to: &mut TensorMut, rows: &Rows) -> bool {
     const TILE: usize = 64;
     let (height, size) = (rows.row_len(), to.dtype().size());
     let dims: Vec<_> = match rows.steps() {
-        &[step, 1] if step > 1 && size >= 4 && to.shape().count() >= TILE * TILE => rows.dims().collect(),
+        &[step, 1] if step > 1 && size >= 4 && to.shape().count() >= TILE * TILE => {
+            rows.dims().collect()
+        }
         _ => return false,
     };
     let Some(across) = dims.iter().position(|(_, steps)| steps[0] == 1 && steps[1] > 0) else {

@@ -7,6 +7,7 @@
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
+use super::simd::{best, vectorise};
 use crate::base::{DType, Element, Error, Result, Tensor, TensorMut};
 use crate::pool::parallel_chunks;
 use crate::storage::Scratch;
@@ -111,7 +112,8 @@ fn fold_blocks<T: Copy>(
 macro_rules! simd_pass {
     ($map:expr, $join:expr) => {
         |from, lanes, start, to| {
-            pulp::Arch::new().dispatch(
+            vectorise(
+                best(),
                 #[inline(always)]
                 || fold_blocks(from, lanes, start, to, $map, $join),
             )

@@ -4,6 +4,7 @@ use half::f16;
 use num_traits::{AsPrimitive, Float};
 use parking_lot::Mutex;
 
+use super::simd::{best, vectorise};
 use crate::base::{DType, Element, Tensor, TensorMut};
 use crate::kernels::update::Update;
 use crate::pool::parallel_for;
@@ -40,7 +41,8 @@ fn split<W: Element + AsPrimitive<R>, R: Element + Float + AsPrimitive<W>>(
     let pieces = Mutex::new(pairs.map(|(w, g)| (w, g, m.next(), v.next())));
     parallel_for(count, |_| {
         let Some((w, g, m, v)) = pieces.lock().next() else { return };
-        pulp::Arch::new().dispatch(
+        vectorise(
+            best(),
             #[inline(always)]
             || apply::<W, R>(rule, w, g, m.unwrap_or_default(), v.unwrap_or_default()),
         );

@@ -12,6 +12,7 @@ use super::series::{expm1, sine};
 use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus, zeta};
 use crate::base::{DType, with_dtype};
 use crate::kernels::cpu::gaussian::erf;
+use crate::kernels::cpu::simd::vectorise;
 use crate::kernels::expr::Func;
 
 pub(super) type Loop = fn(&Block);
@@ -46,7 +47,8 @@ impl Block {
     /// A loop that is compiled for each instruction set, for a function that vectorises.
     #[inline(always)]
     fn map3<R, A: Copy, B: Copy, C: Copy>(&self, f: impl Fn(A, B, C) -> R) {
-        self.arch.dispatch(
+        vectorise(
+            self.arch,
             #[inline(always)]
             || {
                 self.with(
@@ -128,7 +130,8 @@ pub(crate) fn mover(dtype: DType) -> Mover {
                 (1, 1) => to.copy_from_nonoverlapping(from, len),
                 (0, 1) => {
                     let (value, to) = (*from, from_raw_parts_mut(to, len));
-                    arch.dispatch(
+                    vectorise(
+                        arch,
                         #[inline(always)]
                         move || to.iter_mut().for_each(|y| *y = value),
                     );

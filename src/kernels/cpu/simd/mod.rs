@@ -196,13 +196,28 @@ macro_rules! dispatch {
         let $simd: $set = $value;
         pulp::Simd::vectorize(
             $value,
-            #[inline(always)]
-            move || $body,
+            $crate::kernels::cpu::simd::once(
+                #[inline(always)]
+                move || $body,
+            ),
         )
     }};
 }
 
 pub(crate) use {dispatch, each};
+
+/// Makes a closure an `FnOnce` and nothing more. pulp would call any other through a shim, which the
+/// compiler may leave out of line, and so without the wider instructions.
+#[inline(always)]
+pub(crate) fn once<R, F: FnOnce() -> R>(body: F) -> F {
+    body
+}
+
+/// Runs an `#[inline(always)]` closure with `arch`'s instructions, for loops that vectorise by themselves.
+#[inline(always)]
+pub(crate) fn vectorise<R>(arch: Arch, body: impl FnOnce() -> R) -> R {
+    arch.dispatch(body)
+}
 
 /// The instructions that [`dispatch`] uses.
 pub(crate) fn best() -> Arch {
