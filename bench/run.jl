@@ -25,10 +25,16 @@ const FRAMEWORKS = ["torch", "mxnet", "jax"]
 const RUNTIMES = ["onnx", "openvino"]
 
 module Workloads
-include("workloads.jl")
+    include("workloads.jl")
 end
 
-everyday(name::String, floor::Real) = Case(name, "call", floor, TORCH, Workloads.sweep_request(name))
+everyday(name::String, floor::Real) = Case(
+    name,
+    "call",
+    floor,
+    TORCH,
+    Workloads.sweep_request(name),
+)
 
 const MAIN = [
     Case("roundtrip", "call", 4, FRAMEWORKS, ["roundtrip"]),
@@ -61,7 +67,11 @@ const VARIATIONS = [
     Case("mobilenet-mxnet", "image", 0, FRAMEWORKS, ["infer", "mobilenet1.0"]),
 ]
 
-const SWEEP = [everyday(name, 0) for (name, _) in Workloads.SWEEP if all(case -> case.name != name, MAIN)]
+const SWEEP = [
+    everyday(name, 0)
+    for (name, _) in Workloads.SWEEP
+    if all(case -> case.name != name, MAIN)
+]
 
 include("processes.jl")
 include("report.jl")

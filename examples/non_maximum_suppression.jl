@@ -32,10 +32,6 @@ function NativeOps.forward(op::Suppress, (boxes, scores), (kept, positions))
     resize!(positions, length(best)) .= best
 end
 
-function NativeOps.backward(::Suppress, (dkept, _), _, (_, positions), (dboxes, _))
-    dboxes[:, positions] .= dkept
-end
-
 # Three detections of one object, and two of another.
 boxes = NDArray(Float32[0 1 0 20 21; 0 1 2 20 20; 10 11 10 30 31; 10 11 12 30 30])
 scores = NDArray(Float32[0.6, 0.9, 0.5, 0.7, 0.3])

@@ -110,14 +110,66 @@ function pull_product((a, b)::Vector{Any}, (dy,)::Vector{Any}, wanted::Vector{Bo
     ]
 end
 
+## Linear systems
+
+# From this size, a step in the engine costs less than an entry for each multiplication.
+const LEAST_BLOCK_SYSTEM = 24
+
+function is_large_system(A::AbstractMatrix)
+    return plain_type(eltype(A)) !== Float16 &&
+        size(A, 1) == size(A, 2) >= LEAST_BLOCK_SYSTEM
+end
+
+in_engine(f, xs...) = only(through_engine(xs -> Any[f(xs...)], Any[xs...]))
+
+function Base.:\(A::StridedMatrix{<:Tracked}, B::StridedVecOrMat{<:Real})
+    is_large_system(A) &&
+        plain_type(eltype(A)) === plain_type(eltype(B)) &&
+        return in_engine(solved, A, B)
+    return invoke(\, Tuple{AbstractMatrix, AbstractVecOrMat}, A, B)
+end
+
+solved(A::NDArray, B::NDArray) = as_ndarray(eltype(A), A \ B, A)
+
+# The structure that `factorize` finds, such as symmetry, may not last when the elements move.
+function LinearAlgebra.factorize(A::StridedMatrix{<:Tracked})
+    return size(A, 1) == size(A, 2) ?
+        LinearAlgebra.lu(A) :
+        LinearAlgebra.qr(A, LinearAlgebra.ColumnNorm())
+end
+
+# Elimination divides by the pivots, and a singular matrix has a zero among them.
+function LinearAlgebra.det(A::StridedMatrix{<:Tracked})
+    value = invoke(LinearAlgebra.det, Tuple{AbstractMatrix}, A)
+    return isnan(value) && all(isfinite, A) ? division_free_det(A) : value
+end
+
+# Bird's method, which takes `n` products and never divides.
+function division_free_det(A::AbstractMatrix)
+    X, n = Matrix(A), size(A, 1)
+    for _ in 2:n
+        below = reverse(cumsum(reverse(LinearAlgebra.diag(X))))
+        M = LinearAlgebra.triu(X, 1)
+        foreach(i -> M[i, i] = -below[i + 1], 1:(n - 1))
+        X = M * A
+    end
+    return isodd(n) ? X[1, 1] : -X[1, 1]
+end
+
 ## Calls of other operators
+
+for f in (:softmax, :logsoftmax)
+    @eval $f(a::StridedArray{<:Tracked}; dims = 1) = in_engine(x -> $f(x; dims), a)
+end
+
+onecold(a::StridedArray{<:Tracked}) = onecold(stop_gradient(a))
 
 @inline function has_tracked(inputs::Tuple)
     return any(map(x -> x isa Union{AbstractArray{<:Tracked}, Tracked}, inputs))
 end
 
 # An operator that is called on tracked numbers is one step, with the gradient that it has anywhere.
-function call_tracked(@nospecialize(op::NativeOp), @nospecialize(inputs::Tuple))
+function call_tracked(@nospecialize(op), @nospecialize(inputs::Tuple))
     state = random_state()
     is_first = Ref(true)
     function call(xs::Vector{Any})

@@ -54,7 +54,11 @@ function results_of(
     end
     if order == (d.is_written ? 2 : 1)
         check_reproduced(results, outputs, inputs) do
-            route.in_engine ? results : below(Any[plain_values(x) for x in inputs], 0)
+            again = below(
+                route.in_engine ? inputs : Any[plain_values(x) for x in inputs],
+                0,
+            )
+            first_mismatch(again, route.in_engine ? results : outputs, 0.0) === nothing
         end
     end
     function gradient_at(index::Int)

@@ -19,10 +19,10 @@ function largest(x::Array{<:AbstractFloat})
     return maximum(v -> isfinite(v) ? Float64(abs(v)) : 0.0, x; init = 0.0)
 end
 
-# The first difference of more than rounding on the larger of `scale` and that of `old`, or `nothing`.
+# The first difference of more than rounding on the larger of `scale` and that of its element, or `nothing`.
 function mismatch(new::Array{T}, old::Array{T}, scale::Float64) where {T <: AbstractFloat}
-    tolerance = sqrt(eps(T)) * max(scale, largest(old), floatmin(T))
     for (a, b) in zip(new, old)
+        tolerance = sqrt(eps(T)) * max(scale, isfinite(b) ? abs(b) : 0, floatmin(T))
         isequal(a, b) || abs(a - b) <= tolerance || return Differs("is $a where it was $b")
     end
     return nothing
@@ -40,17 +40,16 @@ function first_mismatch(results::Vector{Any}, outputs::Vector{Any}, scale::Float
 end
 
 # Throws unless `results` are the `outputs` of the first run, to rounding. A small difference of large
-# numbers is rounded on their scale, which is allowed for if `plain_results()` shows the run to repeat.
+# numbers is rounded on their scale, which is allowed for if `repeats()` shows the run to repeat.
 function check_reproduced(
-    @nospecialize(plain_results),
+    @nospecialize(repeats),
     results::Vector{Any},
     outputs::Vector{Any},
     inputs::Vector{Any},
 )
     found = first_mismatch(results, outputs, 0.0)
     found === nothing && return nothing
-    scale = maximum(x -> largest(plain_values(x)), inputs; init = 0.0)::Float64
-    is_rounding = first_mismatch(results, outputs, scale) === nothing &&
-        first_mismatch(plain_results(), outputs, 0.0) === nothing
+    scale = maximum(x -> largest(plain_values(x)), [inputs; outputs]; init = 0.0)::Float64
+    is_rounding = first_mismatch(results, outputs, scale) === nothing && repeats()::Bool
     return is_rounding ? nothing : throw(found)
 end

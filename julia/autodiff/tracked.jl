@@ -119,6 +119,16 @@ function Base.hash(x::Tracked, seed::UInt)
     return hash(x.value, seed)
 end
 
+Base.rationalize(::Type{T}, x::Tracked, tol::Real) where {T <: Integer} = is_live(x) ?
+    throw(Escape("made a Rational")) :
+    rationalize(T, stop_gradient(x), stop_gradient(tol))
+
+# Base has methods of its own for `Bool` and any float.
+for f in (:round, :floor, :ceil, :trunc)
+    @eval Base.$f(::Type{Bool}, x::Tracked) = $f(Bool, x.value)
+end
+
+tofloat(x::Tracked) = tofloat(x.value)
 Base.show(io::IO, x::Tracked) = show(io, x.value)
 decompose(x::Tracked) = decompose(x.value)
 Base.precision(::Type{Tracked{T}}; options...) where {T} = precision(T; options...)
@@ -129,16 +139,6 @@ Base.widen(::Type{Tracked{T}}) where {T} = Tracked{promote_type(T, Float64)}
 
 @inline Base.literal_pow(::typeof(^), x::Tracked, ::Val{2}) = x * x
 @inline Base.literal_pow(::typeof(^), x::Tracked, ::Val{3}) = x * x * x
-
-# Base answers these at a real part of zero with formulas that have the wrong slope.
-Base.sin(z::Complex{<:Tracked}) = (
-    (x, y) = reim(z);
-    Complex(sin(x) * cosh(y), cos(x) * sinh(y))
-)
-Base.cos(z::Complex{<:Tracked}) = (
-    (x, y) = reim(z);
-    Complex(cos(x) * cosh(y), -sin(x) * sinh(y))
-)
 
 # Libraries skip work on zeros and ones: `A \ b` reads only the diagonal of a matrix that has zeros
 # elsewhere. That would lose the gradient by those zeros, so to a library a number that may move is

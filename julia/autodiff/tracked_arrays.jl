@@ -114,6 +114,10 @@ function NDArray{T, N}(a::StridedArray{<:Tracked, N}; device::Device = cpu()) wh
     return Array{tracked_type(plain_type(T), nesting(eltype(a))), N}(a)
 end
 
+function SparseNDArray(::StridedArray{<:Tracked}; _...)
+    return throw(Escape("stored in a SparseNDArray"))
+end
+
 ## Pointers
 
 @noinline refuse_pointer() = throw(Escape("passed to C or BLAS through a pointer"))
@@ -121,4 +125,8 @@ end
 for F in uniontypes(HardwareFloat)
     @eval Base.cconvert(::Type{Ptr{$F}}, ::Array{<:Tracked}) = refuse_pointer()
     @eval Base.convert(::Type{Ptr{$F}}, ::Ptr{<:Tracked}) = refuse_pointer()
+end
+
+function Base.reinterpret(::Type{T}, x::DenseArray{<:Tracked}) where {T}
+    return T === eltype(x) ? x : throw(Escape("reinterpreted as $T"))
 end

@@ -17,6 +17,7 @@ function layer(name::Symbol, @nospecialize(inputs...); attributes...)
     given = filter(!isnothing, inputs)
     op = builtin(String(Symbol(:_nativeops_, name)); attributes...)
     is_symbolic(name, given, nothing) && return compose(op, given, nothing)
+    has_tracked(given) && return op(given...)
     return op(as_ndarrays(name, given)...)
 end
 

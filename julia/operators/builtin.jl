@@ -77,6 +77,7 @@ list_outputs(op::Operator) = signature_names(op, 3)
 
 function (op::Operator)(inputs...; name = nothing)
     is_symbolic(op, inputs, name) && return compose(op, inputs, name)
+    has_tracked(inputs) && return call_tracked(op, inputs)
     outputs = @queue invoke(operator_handle(op), as_ndarrays(op, inputs))
     return outputs isa Vector{Any} ? Tuple(outputs) : outputs
 end

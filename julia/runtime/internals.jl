@@ -18,6 +18,7 @@ using Serialization: serialize_cycle_header, serialize_type
 # Undocumented functions to which the package adds methods.
 import Base: dataids, decompose, deepcopy_internal, indexed_iterate, showarg, unaliascopy
 import Base: typed_hcat, typed_hvcat, typed_vcat
+import Printf: tofloat
 
 ## Loading
 

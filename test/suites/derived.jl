@@ -1,5 +1,6 @@
 # Gradients that nobody wrote: those of a `forward` alone, and those of higher order.
 
+using Printf: @sprintf
 using LinearAlgebra
 using Random: randn!
 
@@ -378,4 +379,96 @@ end
     @test Array(y) == Array(x)
     @test convert(Float64, 2kept[end]) === 1.0
     @test Array(gradient_of(Alone((_, y, a) -> y .= a .* kept[end]))) == [0.5, 0.5, 0.5]
+end
+
+@testset "complex functions have their slopes on the axes" begin
+    wrong = Any[]
+    functions = Any[
+        exp,
+        exp2,
+        exp10,
+        expm1,
+        log,
+        log2,
+        log1p,
+        sqrt,
+        cis,
+        cispi,
+        sin,
+        cos,
+        tan,
+    ]
+    push!(
+        functions,
+        sinpi,
+        cospi,
+        sinc,
+        sinh,
+        cosh,
+        tanh,
+        asin,
+        acos,
+        atan,
+        asinh,
+        atanh,
+        inv,
+    )
+    push!(
+        functions,
+        z -> acosh(z + 2),
+        z -> z^1.5,
+        z -> 2.0^z,
+        z -> z^z,
+        z -> prod(sincospi(z)),
+    )
+    for f in functions, at in ([0.5, 0], [0, 0.5], [0.3, -0.4])
+        part(a) = (y = f(complex(a[1], a[2])); [real(y) + 2imag(y)])
+        _, (grad,) = NativeOps.pull_numbers(
+            xs -> Any[part(xs[1])],
+            Any[at],
+            [true],
+            Any[[1.0]],
+            0,
+            true,
+        )
+        numeric = [
+            only(part(at + h) - part(at - h)) / 2.0e-6
+            for h in ([1.0e-6, 0], [0, 1.0e-6])
+        ]
+        isapprox(grad, numeric; atol = 1.0e-6) || push!(wrong, (f, at))
+    end
+    @test wrong == []
+end
+
+@testset "matrices of a special form" begin
+    b = [1.0, -2.0]
+    @test check_gradient(scalar(A -> dot([3, 1], factorize(A) \ b)), [2 0.5; 0.5 1])
+    @test Array(gradient_of(scalar(det), NDArray([0.0 1; 0 4]))) == [4 0; -1 0]
+    @test check_gradient(scalar(det), [0.0 1 2; 0 4 -1; 0 3 5])
+    large, entries = randn(30, 30) + 20I, Ref(0)
+    solver = scalar() do A
+        u = A \ ones(30)
+        A[1] isa Float64 || (entries[] = NativeOps.tape_of(A[1]).count)
+        return u[1]
+    end
+    @test Array(gradient_of(solver, NDArray(large))) ≈
+        -inv(large)[1, :] * (large \ ones(30))'
+    @test entries[] == 1 + 30^2 + 30
+end
+
+@testset "built-in operators and layers inside a forward" begin
+    @test check_gradient(FunctionOp(softmax), x)
+    @test check_gradient(scalar(a -> Array(logsoftmax(a))[onecold(reshape(a, :, 1))[1]]), x)
+    @test check_gradient(scalar(a -> sum(Array(operator("tanh")(a)))), x)
+    @test check_gradient(scalar(a -> Array(layernorm(a, nothing, a))[1]), x)
+    @test check_gradient(scalar(a -> sum(Array(maxpool(reshape(a, 3, 1, 1), (2,))))), x)
+    @test check_gradient(scalar(a -> length(@sprintf("%.2f", a[1])) * a[2]), x)
+end
+
+@testset "no gradient is silently lost or random" begin
+    for f in (a -> sum(reinterpret(Float64, a)), a -> Float64(rationalize(a[1])))
+        @test says(refusal(scalar(f)), ArgumentError, "cannot derive")
+    end
+    noisy = Alone((_, y, a) -> y .= a .* (1.0e9, rand(), rand()))
+    @test says(refusal(noisy), ArgumentError, "second run")
 end
