@@ -24,6 +24,15 @@ impl Target {
             Target::Kind(kind) => operation.name == *kind || operation.op.name() == kind,
         })
     }
+
+    /// Whether it is a kind that occurs in a branch, a loop or another subgraph of `node`.
+    fn lies_inside(&self, node: &Node) -> bool {
+        let (Target::Kind(kind), Some(operation)) = (self, &node.operation) else { return false };
+        let mut inner =
+            operation.subgraphs.iter().flat_map(Graph::topology).flat_map(|body| &body.nodes);
+        operation.composite().is_some_and(|op| op.recipe.encloses(kind))
+            || inner.any(|node| self.matches(node) || self.lies_inside(node))
+    }
 }
 
 /// A copy of a graph in progress. It stops at each node that is to be replaced.
@@ -43,6 +52,16 @@ impl Replacement {
     pub(crate) fn new(graph: &Graph, targets: Vec<Target>) -> Result<Replacement> {
         let topology = graph.topology()?;
         for target in &targets {
+            let stays = |node: &&Arc<Node>| !targets.iter().any(|target| target.matches(node));
+            if let Target::Kind(kind) = target
+                && let Some(node) =
+                    topology.nodes.iter().filter(stays).find(|node| target.lies_inside(node))
+            {
+                let message = format!(
+                    "a {kind} node inside it cannot be replaced; pick the others by their names"
+                );
+                return Err(Error::argument(message).at(node));
+            }
             match (target, topology.nodes.iter().filter(|node| target.matches(node)).count()) {
                 (Target::Name(name), 0) => {
                     graph.find(name)?;

@@ -71,6 +71,11 @@ pub(crate) trait Recipe: Any + Send + Sync {
         Composite::TRAITS
     }
 
+    /// Whether a branch or a loop's body in it has a node of this kind.
+    fn encloses(&self, _kind: &str) -> bool {
+        false
+    }
+
     /// Fills in the inputs that follow from the others, such as weights.
     fn complete(&self, _inputs: &mut [Option<Spec>]) -> Result<()> {
         Ok(())

@@ -20,6 +20,13 @@ pub(super) struct Call<'a> {
 }
 
 impl Recipe for Statement {
+    fn encloses(&self, kind: &str) -> bool {
+        let has = |body: &Body| {
+            body.statements.iter().any(|inner| inner.kind() == kind || inner.encloses(kind))
+        };
+        self.attributes.values().any(|value| matches!(value, Attribute::Graph(body) if has(body)))
+    }
+
     fn lower<'a>(&'a self, to: &'a Lowering, given: &[Value<'a>]) -> Result<Vec<Value<'a>>> {
         if let Some((op, _)) = self.stand_in.get() {
             return to.call_deferred(op, given);

@@ -20,6 +20,8 @@ const MINILM = "Xenova/all-MiniLM-L6-v2"
     net, params = load_onnx(file("minilm", "onnx"))
     @test list_outputs(net) == [:last_hidden_state] && length(params) == 101
     submit("minilm", net, params, Dict(pairs(inputs)))
+    changed = replace(net, "Erf" => x -> tanh.(1.2f0 .* x))
+    submit("changed", changed, params, Dict(pairs(inputs)))
 
     folder = mktempdir()
     symlink(file("minilm", "onnx"), joinpath(folder, "model.onnx"))

@@ -199,5 +199,11 @@ NativeOps.forward(::Twice, (x,), (y,)) = y .= [x; x .* x]
         @test Array(net(; n = [2], x = [3.0f0])) == [3, 9, 9, 81]
         @test Array(only(gradient(x -> sum(net(; n = [2], x)), NDArray([3.0f0])))) == [121]
         save_onnx(path, net)
+        @test says(
+            caught(() -> replace(net, "my::Twice" => -)),
+            ArgumentError,
+            "Loop",
+            "inside it",
+        )
     end
 end
