@@ -8,7 +8,7 @@ use half::slice::HalfFloatSliceExt;
 use pulp::Arch;
 use rten_simd::SimdUnaryOp;
 
-use super::series::{expm1, sine};
+use super::series::{expm1, sine, tanh};
 use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus, zeta};
 use crate::base::{DType, with_dtype};
 use crate::kernels::cpu::gaussian::erf;
@@ -312,7 +312,7 @@ float_loops!(for_f32: f32, for_f64: f64);
 
 /// The `f32` functions that are vectorised to within a few units in the last place.
 fn vectorised(func: Func) -> Option<Loop> {
-    use rten_vecmath::{Exp, Ln, Ln1p, Sigmoid, Softplus, Tanh};
+    use rten_vecmath::{Exp, Ln, Ln1p, Sigmoid, Softplus};
     Some(match func {
         Func::Exp => |b| b.vecmath(Exp {}),
         Func::Erf => |b| b.slices(erf),
@@ -323,13 +323,7 @@ fn vectorised(func: Func) -> Option<Loop> {
         Func::Log1p => |b| b.vecmath(Ln1p {}),
         Func::Sigmoid => |b| b.vecmath(Sigmoid {}),
         Func::Softplus => |b| b.vecmath(Softplus {}),
-        Func::Tanh => |b| {
-            b.vecmath(Tanh {});
-            // The library gives zero the opposite sign.
-            b.with(|out: &mut [f32], x: &[f32], _: &[()], _: &[()]| {
-                out.iter_mut().zip(x).for_each(|(y, x)| *y = y.copysign(*x));
-            });
-        },
+        Func::Tanh => |b| b.slices(tanh),
         _ => return None,
     })
 }

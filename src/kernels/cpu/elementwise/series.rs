@@ -1,9 +1,9 @@
 //! Functions of `f32` as Taylor series, in loops that vectorise. Each is within two units in the last place.
 
-use std::f64::consts::{FRAC_1_PI, PI};
+use std::f32::consts::LOG2_E;
+use std::f64::consts::{FRAC_1_PI, LN_2, PI};
 
 use crate::kernels::cpu::simd::{dispatch, each};
-use crate::kernels::cpu::softmax::Exponential;
 
 /// `N` terms of the series `1/1!, sign/(1 + step)!, sign²/(1 + 2 step)!, …`.
 const fn inverse_factorials<const N: usize>(step: usize, sign: f64) -> [f64; N] {
@@ -15,17 +15,47 @@ const fn inverse_factorials<const N: usize>(step: usize, sign: f64) -> [f64; N] 
     terms
 }
 
-pub(super) fn expm1(x: &[f32], y: &mut [f32]) {
-    const TERMS: [f64; 11] = inverse_factorials(1, 1.0);
-    y.copy_from_slice(x);
-    f32::exp_all(y);
-    let x = &x[..y.len()];
-    dispatch!(|_: _S| each!(i in y.len(), {
-        let mut rest = 0f32;
-        each!(k in TERMS.len() - 1, { rest = rest.mul_add(x[i], TERMS[TERMS.len() - 1 - k] as f32) });
-        let near = (x[i] * rest).mul_add(x[i], x[i]).copysign(x[i]);
-        y[i] = if x[i].abs() < 1.0 { near } else { y[i] - 1.0 };
-    }));
+/// The logarithm of 2, as a part whose small multiples are exact, and the rest.
+const LN_2_PARTS: [f32; 2] = [0.693_359_4, (LN_2 - 0.693_359_375) as f32];
+
+/// `exp(x) - 1`, for `x` from -20 to 90.
+#[inline(always)]
+fn bounded_expm1(x: f32) -> f32 {
+    const TERMS: [f64; 7] = inverse_factorials(1, 1.0);
+    /// Adding this leaves a whole number in the low bits.
+    const SHIFT: f32 = 12_582_912.0;
+    let shifted = x.mul_add(LOG2_E, SHIFT);
+    let back = SHIFT - shifted;
+    let r = back.mul_add(LN_2_PARTS[1], back.mul_add(LN_2_PARTS[0], x));
+    let mut rest = TERMS[TERMS.len() - 1] as f32;
+    each!(k in TERMS.len() - 2, { rest = rest.mul_add(r, TERMS[TERMS.len() - 2 - k] as f32) });
+    // A quarter of the power of two, which cannot overflow.
+    let quarter = f32::from_bits((shifted.to_bits() << 23).wrapping_add(0.25f32.to_bits()));
+    let near = (r * rest).mul_add(r, r);
+    if back == 0.0 { near.copysign(x) } else { quarter.mul_add(near, quarter - 0.25) * 4.0 }
+}
+
+/// Sets each element of `y` to `f` of that of `x`.
+macro_rules! elementwise {
+    ($($name:ident: |$x:ident| $body:expr;)*) => {$(
+        pub(super) fn $name(x: &[f32], y: &mut [f32]) {
+            dispatch!(|_: _S| {
+                let x = &x[..y.len()];
+                each!(i in y.len(), {
+                    let $x = x[i];
+                    y[i] = $body;
+                })
+            });
+        }
+    )*};
+}
+
+elementwise! {
+    expm1: |x| bounded_expm1(x.clamp(-20.0, 89.0));
+    tanh: |x| {
+        let grown = bounded_expm1((2.0 * x.abs()).clamp(0.0, 20.0));
+        (grown / (grown + 2.0)).copysign(x)
+    };
 }
 
 /// The sine of `x`, or its cosine.
@@ -70,8 +100,10 @@ mod tests {
     fn they_match_the_wider_functions() {
         let spread = (0..1 << 16).map(|i: u32| f32::from_bits(i * 65_537));
         let zeros = (1..2000).map(|k| (f64::from(k * 311) * PI / 2.0) as f32);
-        let x: Vec<f32> =
-            spread.chain(zeros).chain([-0.0, f32::INFINITY, -f32::INFINITY]).collect();
+        let x: Vec<f32> = spread
+            .chain(zeros)
+            .chain([-0.0, -1.0, 88.7, 88.8, f32::MAX, f32::INFINITY, -f32::INFINITY])
+            .collect();
         let check = |fill: &dyn Fn(&mut [f32]), exact: fn(f64) -> f64| {
             let mut y = vec![0.0; x.len()];
             fill(&mut y);
@@ -83,6 +115,7 @@ mod tests {
         };
         at_each_level(|| {
             check(&|y| expm1(&x, y), f64::exp_m1);
+            check(&|y| tanh(&x, y), f64::tanh);
             check(&|y| sine(&x, y, false), f64::sin);
             check(&|y| sine(&x, y, true), f64::cos);
         });
