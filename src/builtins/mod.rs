@@ -17,6 +17,7 @@ pub(crate) mod layers;
 pub(crate) mod linear_algebra;
 pub(crate) mod nonzero;
 pub(crate) mod order;
+pub(crate) mod planned;
 pub(crate) mod product;
 pub(crate) mod rearrange;
 #[cfg(feature = "julia")]
@@ -31,7 +32,6 @@ pub(crate) use create::{created_spec, creating};
 #[cfg(feature = "julia")]
 pub(crate) use elementwise::Compiled;
 pub(crate) use elementwise::{Elementwise, Formula, Kind, add_into};
-pub(crate) use layers::FusedConvolution;
 #[cfg(feature = "julia")]
 pub(crate) use product::dot_of;
 pub(crate) use reduce::sum_to;

@@ -8,6 +8,7 @@ use super::axes::{at_least, resolve};
 use super::sum_to;
 use crate::base::{DType, Error, Result, Shape, Spec, TensorMut};
 use crate::kernels::cpu::matmul::{Accum, Products, batched};
+use crate::kernels::cpu::packed::try_multiply;
 use crate::kernels::{copy, cuda};
 use crate::ndarray::NDArray;
 use crate::operator::{Forward, Gradient, Op, Operator, Signature, Slot, Specs, To};
@@ -37,6 +38,9 @@ fn multiply(run: &mut Forward, accum: Accum, of: Products) -> Result<()> {
         return cuda::matmul(gpu, y, accum, (&a, &b), of);
     }
     match y.dtype() {
+        DType::F32
+            if accum == Accum::Replace
+                && try_multiply(y.slice_mut(), a.slice(), b.slice(), of)? => {}
         DType::F32 => batched::<f32>(y.slice_mut(), accum, a.slice(), b.slice(), of),
         DType::F64 => batched::<f64>(y.slice_mut(), accum, a.slice(), b.slice(), of),
         DType::I8 => batched::<i8>(y.slice_mut(), accum, a.slice(), b.slice(), of),

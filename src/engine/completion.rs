@@ -49,6 +49,12 @@ impl Completion {
         claims.find(|claim| claim.named.id() == var.id()).map(|claim| claim.version)
     }
 
+    /// Like `version`, if that number will never stand for other contents. A callback's scope counts
+    /// its writes apart, and an array that a callback made may be written before its version says so.
+    pub(crate) fn lasting_version(&self, var: &Var) -> Option<u64> {
+        self.version(var).filter(|_| self.outer.is_top_level() && var.maker().is_top_level())
+    }
+
     /// The scope that queued the task.
     pub(crate) fn outer_scope(&self) -> &Scope {
         &self.outer

@@ -33,7 +33,12 @@ pub(super) struct Step {
 }
 
 impl Step {
-    fn new(node: &Arc<Node>, op: Op, inputs: SmallVec<[Value; 3]>, outputs: Values) -> Step {
+    pub(super) fn new(
+        node: &Arc<Node>,
+        op: Op,
+        inputs: SmallVec<[Value; 3]>,
+        outputs: Values,
+    ) -> Step {
         let (node, releases) = (node.clone(), SmallVec::new());
         Step { node, op, inputs, outputs, question: None, releases, gives_head: false }
     }
@@ -113,7 +118,7 @@ impl Program {
         Ok(program)
     }
 
-    fn add(&mut self, spec: Option<Spec>) -> Value {
+    pub(super) fn add(&mut self, spec: Option<Spec>) -> Value {
         self.specs.push(spec);
         self.specs.len() - 1
     }
@@ -147,7 +152,7 @@ impl Program {
     }
 }
 
-/// How long the host's answers last.
+/// How long the host's answers last. The default is for a graph that has none of its operators.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Host {
     /// Changes whenever what the host infers may have.
@@ -162,6 +167,22 @@ pub(super) struct Mode {
     pub(super) is_train: bool,
     /// Whether a gradient follows any of the variables.
     pub(super) tracked: bool,
+    /// Whether one may follow the arrays in the fields of the host's operators.
+    pub(super) tracks_fields: bool,
+    /// Whether the run is part of a callback.
+    pub(super) is_nested: bool,
     pub(super) device: Device,
     pub(super) host: Host,
+}
+
+impl Mode {
+    /// Whether the plan may have CPU operators that have no gradient.
+    pub(super) fn fuses(self) -> bool {
+        !self.tracked && !self.tracks_fields && self.device == Device::Cpu
+    }
+
+    /// Whether it may also have those that need their packed weights to outlast the run.
+    pub(super) fn packs(self) -> bool {
+        self.fuses() && !self.is_nested
+    }
 }

@@ -53,6 +53,8 @@ impl Run {
         let mode = Mode {
             is_train: cx.is_train,
             tracked: variables.iter().flatten().any(|array| cx.tracks(array)),
+            tracks_fields: host != Host::default() && cx.may_be_recorded(),
+            is_nested: !cx.scope.is_top_level(),
             device: variables.iter().flatten().next().map_or(cx.device, NDArray::device),
             host,
         };

@@ -233,7 +233,8 @@ fn a_constant_is_no_variable_and_takes_no_step() {
     for x in [10.0, 20.0] {
         assert_eq!(run(&graph, vec![vector(&[x, x])]).unwrap(), [x + 2.0, x + 4.0]);
     }
-    assert_eq!(graph.0.plans.find(|_| true).unwrap().program.steps.len(), 2);
+    // The two additions are one formula.
+    assert_eq!(graph.0.plans.find(|_| true).unwrap().program.steps.len(), 1);
     assert!(message(run(&graph, vec![vector(&[1.0])])).contains("c_output = Float32 (2,)"));
 }
 

@@ -213,7 +213,7 @@ struct Seen {
 impl Context {
     /// Whether some gradient may be following this context's calls.
     #[inline]
-    pub(super) fn may_be_recorded(&self) -> bool {
+    pub(crate) fn may_be_recorded(&self) -> bool {
         OPEN.load(Ordering::SeqCst) > 0 && !self.unrecorded
     }
 

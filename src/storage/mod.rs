@@ -5,7 +5,10 @@ mod gpu;
 mod host;
 mod pool;
 
+use std::any::Any;
 use std::sync::OnceLock;
+
+use once_cell::race::OnceBox;
 
 use crate::base::{Device, Result};
 pub use pool::MemoryStats;
@@ -38,6 +41,7 @@ pub(crate) struct Buffer {
     device: Device,
     bytes: usize,
     memory: Memory,
+    attached: OnceBox<Box<dyn Any + Send + Sync>>,
 }
 
 enum Memory {
@@ -47,13 +51,29 @@ enum Memory {
 
 impl Buffer {
     pub(crate) fn new(device: Device, bytes: usize) -> Buffer {
-        Buffer { device, bytes, memory: Memory::Deferred(OnceLock::new()) }
+        Buffer {
+            device,
+            bytes,
+            memory: Memory::Deferred(OnceLock::new()),
+            attached: OnceBox::new(),
+        }
     }
 
     /// A buffer that takes its memory now.
     #[inline]
     pub(crate) fn taken(device: Device, bytes: usize) -> Result<Buffer> {
-        Ok(Buffer { device, bytes, memory: Memory::Taken(pool(device)?.take(bytes)?) })
+        Ok(Buffer {
+            device,
+            bytes,
+            memory: Memory::Taken(pool(device)?.take(bytes)?),
+            attached: OnceBox::new(),
+        })
+    }
+
+    /// A value that lives as long as the buffer. All callers must ask for the same type.
+    pub(crate) fn attached<T: Any + Send + Sync + Default>(&self) -> &T {
+        let attached = self.attached.get_or_init(|| Box::new(Box::<T>::default()));
+        attached.downcast_ref().expect("one type is attached to buffers")
     }
 
     pub(crate) fn device(&self) -> Device {

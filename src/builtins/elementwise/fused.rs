@@ -1,7 +1,9 @@
 //! A program with its kernel and its gradients, and the operator that runs one.
 
-use std::sync::OnceLock;
+use std::collections::HashMap;
+use std::sync::{LazyLock, OnceLock};
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::base::{Error, Result, Shape, Spec, Tensor, TensorMut};
@@ -158,6 +160,21 @@ pub(crate) struct Fused {
 }
 
 impl Fused {
+    /// A call of a program that was put together at run time. Equal programs are compiled once.
+    pub(crate) fn of(program: Program, scalars: &[Scalar]) -> Fused {
+        static COMPILED: LazyLock<Mutex<HashMap<Program, &Compiled>>> =
+            LazyLock::new(Mutex::default);
+        let compile =
+            |program: &Program| &*Box::leak(Box::new(Compiled::new("broadcast", program.clone())));
+        let compiled = *COMPILED.lock().entry(program).or_insert_with_key(compile);
+        Fused { compiled, scalars: scalars.into(), shape: None }
+    }
+
+    /// Computes it here and now, on the host.
+    pub(crate) fn evaluate(&self, inputs: &[Tensor], output: &mut TensorMut) -> Result<()> {
+        self.compiled.run(None, inputs, &self.scalars, output)
+    }
+
     pub(crate) fn program(&self) -> (&Program, &[Scalar]) {
         (&self.compiled.program, &self.scalars)
     }

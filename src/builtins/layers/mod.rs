@@ -3,7 +3,6 @@
 pub(crate) mod batch_norm;
 pub(crate) mod convolution;
 pub(crate) mod dropout;
-mod fused;
 pub(crate) mod leaky_relu;
 pub(crate) mod normalize;
 pub(crate) mod pooling;
@@ -13,7 +12,6 @@ pub(crate) mod window;
 
 use crate::base::{Error, Result, Spec};
 use crate::operator::known;
-pub(crate) use fused::FusedConvolution;
 
 /// The spec of the first input, which must hold floats and have at least `rank` dimensions.
 pub(crate) fn float_data(inputs: &[Option<Spec>], rank: usize) -> Result<Spec> {

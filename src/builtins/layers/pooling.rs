@@ -25,11 +25,11 @@ pub(crate) struct Pooling {
 }
 
 impl Pooling {
-    fn is_maximum_with_zeros(&self) -> bool {
+    pub(crate) fn is_maximum_with_zeros(&self) -> bool {
         self.pads_with_zeros && self.pool == Pool::Max
     }
 
-    fn over(&self, data: &Shape) -> Result<pooling::Pooling> {
+    pub(crate) fn over(&self, data: &Shape) -> Result<pooling::Pooling> {
         let [y, x] = match self.window {
             Some(window) => window.over(data, self.round_up)?,
             None if data[2..].contains(&0) => {

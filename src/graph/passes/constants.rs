@@ -9,7 +9,10 @@ pub(super) fn bind(program: &mut Program, _: Mode) {
         program.constants.push((step.outputs[0], constant.clone()));
         false
     });
-    // Most have only served to fold others.
+}
+
+/// Drops those that no step reads. Most have only served to fold others.
+pub(super) fn prune(program: &mut Program, _: Mode) {
     let mut is_used = vec![false; program.specs.len()];
     let inputs = program.steps.iter().flat_map(|step| &step.inputs);
     inputs.chain(&program.heads).for_each(|&value| is_used[value] = true);

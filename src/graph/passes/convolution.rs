@@ -3,53 +3,41 @@
 
 use std::sync::Arc;
 
-use super::chain::{Chain, replace_chains};
-use crate::base::{DType, Device};
+use super::flow::{Flow, Inputs, rewrite};
+use crate::base::DType;
 use crate::builtins::layers::batch_norm::BatchNorm;
 use crate::builtins::layers::convolution::Convolution;
-use crate::builtins::{Elementwise, FusedConvolution, Kind};
-use crate::graph::program::{Mode, Program, Step};
+use crate::builtins::planned::FusedConvolution;
+use crate::graph::program::{Mode, Program, Value};
 use crate::operator::Op;
 
 pub(super) fn fuse(program: &mut Program, mode: Mode) {
-    if !mode.tracked && mode.device == Device::Cpu {
-        replace_chains(program, mode, |chain| pattern(chain, mode.is_train));
+    if mode.fuses() {
+        rewrite(program, mode, |flow, y| pattern(flow, y, mode.is_train));
     }
 }
 
-fn pattern(chain: &mut Chain, is_train: bool) -> Option<Op> {
-    let convolution = chain.last.op_as::<Convolution>().filter(|op| !op.is_transposed())?.clone();
-    let specs = chain.specs;
-    // `Float16` would be rounded between the parts.
-    let spec = specs[chain.last.outputs[0]].as_ref().filter(|spec| spec.dtype != DType::F16)?;
-
-    skip_identities(chain);
+fn pattern(flow: &Flow, y: Value, is_train: bool) -> Option<(Op, Inputs)> {
     let scales_channels = |norm: &&BatchNorm| norm.is_frozen(is_train) && norm.is_by_channel();
-    let norm = chain.follow(|step| step.op_as().filter(scales_channels).cloned());
-
-    skip_identities(chain);
-    let adds = chain.follow(|step| {
-        let broadcasts = step.inputs.iter().any(|&value| specs[value].as_ref() != Some(spec));
-        (kind(step)? == Kind::Add && !broadcasts).then_some(())
-    });
-
-    skip_identities(chain);
-    let bounds = chain.follow(|step| match kind(step)? {
-        Kind::Clamp([low, high]) if low <= high => Some([low, high]),
-        _ => None,
-    });
-
-    skip_identities(chain);
-    Some(Arc::new(FusedConvolution { convolution, norm, adds: adds.is_some(), bounds }))
-}
-
-fn kind(step: &Step) -> Option<Kind> {
-    step.op_as::<Elementwise>()?.kind
-}
-
-/// Takes in the products with 1 that make floats of integers. They change no convolution's result.
-fn skip_identities(chain: &mut Chain) {
-    while chain.follow(|step| kind(step).filter(|&kind| kind == Kind::Scale(1.0))).is_some() {}
+    let ((convolution, norm, mut inputs), ending) = flow.ending(y, |y| {
+        // `Float16` would be rounded between the parts.
+        let last = flow.maker(y).filter(|_| flow.spec(y).dtype != DType::F16)?;
+        let norm = last.op_as().filter(scales_channels).cloned();
+        let (first, statistics) = match norm {
+            Some(_) => {
+                (flow.maker(flow.unscaled(flow.private(last.inputs[0])?))?, &last.inputs[1..])
+            }
+            None => (last, &[][..]),
+        };
+        let convolution = first.op_as::<Convolution>().filter(|op| !op.is_transposed())?.clone();
+        Some((convolution, norm, Inputs::from_iter(first.inputs.iter().chain(statistics).copied())))
+    })?;
+    inputs.extend(ending.addend);
+    let (adds, bounds) = (ending.addend.is_some(), ending.bounds);
+    Some((
+        Arc::new(FusedConvolution { convolution, norm, adds, bounds, channels_last: false }),
+        inputs,
+    ))
 }
 
 #[cfg(test)]
@@ -67,10 +55,10 @@ mod tests {
     }
 
     /// Runs `graph`, and returns the number of steps in its plan and all of its results.
-    fn run(graph: &Graph, is_train: bool, tracked: bool) -> (usize, Vec<f64>) {
+    fn run(graph: &Graph, dtype: DType, is_train: bool, tracked: bool) -> (usize, Vec<f64>) {
         let topology = graph.topology().unwrap();
         let is_data = |&node: &usize| topology.nodes[node].name == "data";
-        let given = |node| is_data(node).then(|| Spec::new(DType::F64, [2, 3, 4, 5]));
+        let given = |node| is_data(node).then(|| Spec::new(dtype, [2, 3, 4, 5]));
         let mut inference =
             Inference::new(graph, topology.variables.iter().map(given).collect()).unwrap();
         assert!(inference.advance().unwrap().is_none());
@@ -79,7 +67,7 @@ mod tests {
             let shape = inference.spec(Edge { node, index: 0 }).unwrap().shape.clone();
             let least = if topology.nodes[node].name.ends_with("var") { 1.5 } else { 0.0 };
             let values = (0..shape.count()).map(|i| least + ((7 * i * i + node) as f64).sin());
-            cx.array(&Vec::from_iter(values), shape).unwrap()
+            cx.convert(&cx.array(&Vec::from_iter(values), shape).unwrap(), dtype).unwrap()
         };
         let variables: Vec<NDArray> = topology.variables.iter().map(array).collect();
         let mut results = Vec::new();
@@ -96,7 +84,36 @@ mod tests {
         }
         .unwrap();
         let steps = graph.0.plans.find(|_| true).unwrap().program.steps.len();
-        (steps, results.iter().flat_map(|y| cx.to_vec::<f64>(y).unwrap()).collect())
+        (
+            steps,
+            results
+                .iter()
+                .flat_map(|y| cx.to_vec::<f64>(&cx.convert(y, DType::F64).unwrap()).unwrap())
+                .collect(),
+        )
+    }
+
+    #[test]
+    fn pooling_follows_convolutions_that_have_their_channels_last() {
+        let data = crate::mxnet::variable("data", Attrs::new()).unwrap();
+        let conv = |x: Graph, _| {
+            node("BatchNorm", "", &[&node("Convolution", "kernel=(1,1); num_filter=16", &[&x])])
+        };
+        let images = (0..4).fold(data, conv);
+        for attrs in [
+            "pool_type=max; kernel=(3,2); stride=(2,2); pad=(1,1); pooling_convention=full",
+            "pool_type=avg; kernel=(3,3); stride=(1,2); pad=(1,1)",
+            "pool_type=avg; kernel=(3,3); pad=(1,1); count_include_pad=False",
+            "pool_type=sum; kernel=(2,2)",
+            "pool_type=max; global_pool=True",
+            "pool_type=avg; global_pool=True",
+        ] {
+            let graph = node("Pooling", attrs, &[&images]);
+            let [(steps, fused), (_, plain)] =
+                [false, true].map(|tracked| run(&graph, DType::F32, false, tracked));
+            assert_eq!(steps, 7, "{attrs}");
+            assert!(fused.iter().zip(&plain).all(|(a, b)| (a - b).abs() < 1e-4), "{attrs}");
+        }
     }
 
     #[test]
@@ -131,7 +148,7 @@ mod tests {
         ];
         for (name, graph, is_train, wanted) in cases {
             let ((steps, fused), (_, plain)) =
-                (run(&graph, is_train, false), run(&graph, is_train, true));
+                (run(&graph, DType::F64, is_train, false), run(&graph, DType::F64, is_train, true));
             assert_eq!(steps, wanted, "{name}");
             assert!(fused.iter().zip(&plain).all(|(a, b)| (a - b).abs() < 1e-10), "{name}");
         }

@@ -1,6 +1,7 @@
 //! Kernels for host memory.
 
 mod along;
+pub(crate) mod attention;
 pub(crate) mod channels;
 pub(crate) mod conv;
 pub(crate) mod copy;
@@ -10,6 +11,7 @@ pub(crate) mod factor;
 pub(crate) mod gaussian;
 pub(crate) mod layer_norm;
 pub(crate) mod matmul;
+pub(crate) mod packed;
 pub(crate) mod pooling;
 pub(crate) mod reduce;
 pub(crate) mod rows;
@@ -18,3 +20,4 @@ pub(crate) mod softmax;
 pub(crate) mod transpose;
 pub(crate) mod update;
 pub(crate) mod window;
+mod work;

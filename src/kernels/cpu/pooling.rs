@@ -110,6 +110,38 @@ impl Pooling {
         Ok(remember.then_some(Winners(winners)))
     }
 
+    /// Like `forward`, for images whose `channels` lie side by side. No window is all padding.
+    pub(crate) fn forward_channels_last(&self, channels: usize, input: &[f32], output: &mut [f32]) {
+        let (ys, xs) = (&self.windows::<f32>(self.y), &self.windows::<f32>(self.x));
+        let (len, line) = (xs.len() * channels, self.x.input * channels);
+        let together = PIECE.div_ceil(line * self.y.kernel);
+        parallel_chunks(output, together * len, |piece, output| {
+            dispatch!(|_: _S| for (output, row) in
+                output.chunks_exact_mut(len).zip(piece * together..)
+            {
+                let (image, (lines, height)) = (row / ys.len(), &ys[row % ys.len()]);
+                output.fill(if self.pool == Pool::Max { f32::NEG_INFINITY } else { 0.0 });
+                for (y, (columns, width)) in output.chunks_exact_mut(channels).zip(xs) {
+                    for from in lines.clone().map(|y| (image * self.y.input + y) * line) {
+                        for from in columns.clone().map(|x| from + x * channels) {
+                            let pairs = y.iter_mut().zip(&input[from..][..channels]);
+                            if self.pool == Pool::Max {
+                                pairs.for_each(|(y, &x)| {
+                                    *y = if (x > *y) | x.is_nan() { x } else { *y }
+                                });
+                            } else {
+                                pairs.for_each(|(y, x)| *y += x);
+                            }
+                        }
+                    }
+                    if height * width != 1.0 {
+                        y.iter_mut().for_each(|y| *y /= height * width);
+                    }
+                }
+            })
+        });
+    }
+
     /// Fills `output` with maxima in which the padding takes part, as zeros.
     pub(crate) fn max_with_zeros<T: Real>(&self, input: &[T], output: &mut [T]) -> Result<()> {
         self.forward(input, output, false)?;

@@ -45,7 +45,10 @@ pub(super) unsafe fn transpose_at<T: Real>(
     let put = |row: usize, column: usize| unsafe {
         *to.0.add(column * to.1 + row) = *from.0.add(row * from.1 + column);
     };
-    if rows > columns {
+    if rows == 3 {
+        // The colours of an image, whose loop is unrolled.
+        (0..columns).for_each(|column| (0..3).for_each(|row| put(row, column)));
+    } else if rows > columns {
         (0..columns).for_each(|column| (0..rows).for_each(|row| put(row, column)));
     } else {
         (0..rows).for_each(|row| (0..columns).for_each(|column| put(row, column)));

@@ -2,13 +2,14 @@
 
 use super::Geometry;
 use super::leftover::Leftover;
-use super::output::{Finish, Shared};
+use super::output::Finish;
 use super::product::{Product, Series, Store, check_span};
 use super::stage::Stage;
 use super::tile::{Column, Row, Step, TILE_ROWS};
-use super::work::{CACHED_BYTES, across_or_within, even_size, in_parallel};
+use super::work::{CACHED_BYTES, across_or_within};
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, lanes};
+use crate::kernels::cpu::work::{Shared, even_size, in_parallel};
 use crate::pool::parallel_chunks;
 use crate::storage::Scratch;
 

@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
-use super::output::{Finish, Shared};
+use super::output::Finish;
 use super::product::{Product, Series, Store, check_span};
 use super::stage::Stage;
 use super::tile::{Column, Row, Step};
-use super::work::{CACHED_BYTES, even_size, in_parallel, odd_lines, pieces, share};
+use super::work::{CACHED_BYTES, odd_lines, pieces};
 use super::{Geometry, depthwise};
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, lanes};
 use crate::kernels::cpu::transpose::transpose;
 use crate::kernels::cpu::window::Axis;
+use crate::kernels::cpu::work::{Shared, even_size, in_parallel, share};
 use crate::pool::parallel_chunks;
 use crate::storage::Scratch;
 

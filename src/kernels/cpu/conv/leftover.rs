@@ -1,10 +1,11 @@
 //! The last few outputs of a band, which would leave most of a vector empty. Each is computed as a dot
 //! product instead, with vectors that run along the weights.
 
-use super::output::{Finish, Shared};
+use super::output::Finish;
 use super::tile::{Column, Row, Step};
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each};
+use crate::kernels::cpu::work::Shared;
 use crate::storage::Scratch;
 
 /// The filters that are summed at once.

@@ -5,11 +5,14 @@
 //! `gradient` point it at a padded band of the image (`stage`), and `winograd` at transformed tiles.
 //! `depthwise` has loops of its own.
 //! Workspace is a few such bands for each thread, whatever the batch.
+//!
+//! A planned graph may keep its images with the channels last instead, which `last` takes.
 
 mod depthwise;
 mod direct;
 mod geometry;
 mod gradient;
+pub(crate) mod last;
 mod leftover;
 mod output;
 mod product;
@@ -41,7 +44,7 @@ pub(crate) fn forward<T: Real>(
         let by_stride = [depthwise::forward::<T, 1>, depthwise::forward::<T, 2>];
         by_stride[geometry.x.stride - 1](geometry, input, weights, finish, output)
     } else if winograd::pays(geometry) {
-        winograd::forward(geometry, input, weights, finish, output)
+        winograd::forward(geometry, false, input, weights, finish, output)
     } else {
         direct::forward(&geometry.simplified(), input, weights, finish, output)
     }

@@ -1,9 +1,5 @@
 //! How sums reach a convolution's output.
 
-use std::marker::PhantomData;
-use std::ops::Range;
-use std::slice::from_raw_parts_mut;
-
 use crate::kernels::cpu::simd::Real;
 
 /// What happens to each sum on its way to the output, in this order.
@@ -33,31 +29,5 @@ impl<T: Real> Finish<'_, T> {
             Some(addend) => (pairs.zip(&addend[at..]))
                 .for_each(|((y, &sum), &addend)| *y = bound(sum * factor + offset + addend)),
         }
-    }
-}
-
-/// An output whose parts, which may interleave, are written by different threads.
-#[derive(Clone, Copy)]
-pub(super) struct Shared<'a, T> {
-    pub(super) first: *mut T,
-    pub(super) len: usize,
-    borrow: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: every use of the elements is `unsafe`, and its caller keeps the threads apart.
-unsafe impl<T: Send> Sync for Shared<'_, T> {}
-
-impl<'a, T> Shared<'a, T> {
-    pub(super) fn new(values: &'a mut [T]) -> Self {
-        Shared { first: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
-    }
-
-    /// # Safety
-    /// Nothing else uses these elements while the result lives.
-    #[inline(always)]
-    pub(super) unsafe fn part(self, range: Range<usize>) -> &'a mut [T] {
-        assert!(range.start <= range.end && range.end <= self.len);
-        // SAFETY: the range is inside the borrowed slice, and the caller has it alone.
-        unsafe { from_raw_parts_mut(self.first.add(range.start), range.len()) }
     }
 }

@@ -4,11 +4,12 @@
 
 use std::ops::Range;
 
-use super::output::{Finish, Shared};
+use super::output::Finish;
 use super::tile::{Column, Row, Step, Strip, TILE_ROWS, Tiles};
-use super::work::{CACHED_BYTES, even_size};
+use super::work::CACHED_BYTES;
 use crate::base::{Error, Result};
 use crate::kernels::cpu::simd::Real;
+use crate::kernels::cpu::work::{Shared, even_parts, even_size};
 
 /// Checks that steps can reach across `len` elements.
 pub(super) fn check_span(len: usize) -> Result<usize> {
@@ -77,13 +78,6 @@ struct Kernel<'a, T> {
     product: &'a Product<'a, T>,
     out: Shared<'a, T>,
     origin: usize,
-}
-
-/// Cuts `len` into the fewest parts of at most `limit`, as evenly as can be: the size and the number
-/// of the larger parts, and then of the smaller.
-fn even_parts(len: usize, limit: usize) -> [(usize, usize); 2] {
-    let parts = len.div_ceil(limit);
-    [(len / parts + 1, len % parts), (len / parts, parts - len % parts)]
 }
 
 impl<'a, T: Real> Kernel<'a, T> {

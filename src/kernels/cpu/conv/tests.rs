@@ -1,11 +1,14 @@
 //! Every path against a plain loop, on random shapes.
 
+use std::sync::Arc;
+
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 
 use super::work::pieces;
 use super::*;
 use crate::base::Element;
+use crate::kernels::cpu::packed::Packed;
 use crate::kernels::cpu::simd::at_each_level;
 use crate::kernels::cpu::window::Axis;
 
@@ -285,4 +288,59 @@ fn threads_do_not_change_the_results() {
         assert!(receiver.recv().unwrap() == all_three(g), "{g:?}");
     }
     pool.close();
+}
+
+/// Compares the kernels for channels last with the others, which the plain loop has checked.
+fn check_channels_last(g: &Geometry, random: &mut Random) {
+    let mut values = |len: usize| Vec::from_iter((0..len).map(|_| random.random_range(-1f32..1.0)));
+    let (channels, filters) = (g.groups * g.channels, g.groups * g.filters);
+    let (x, w) =
+        (values(g.batch * channels * g.input_area()), values(filters * g.channels * g.taps()));
+    let (addend, affine) = (values(g.batch * filters * g.output_area()), values(2 * filters));
+    let turned = |images: &[f32], channels: usize| {
+        let area = images.len() / g.batch / channels;
+        let source =
+            |i: usize| (i / channels / area * channels + i % channels) * area + i / channels % area;
+        Vec::from_iter((0..images.len()).map(|i| images[source(i)]))
+    };
+    let (affine, bounds) = (Some(affine.as_chunks().0), Some([-0.5, 6.0]));
+    let (finish, mut y) = (Finish { affine, addend: Some(&addend), bounds }, addend.clone());
+    forward(g, &x, &w, finish, &mut y).unwrap();
+    let wanted = Vec::from_iter(turned(&y, filters).into_iter().map(f64::from));
+    let (x, addend) = (turned(&x, channels), turned(&addend, filters));
+    at_each_level(|| {
+        let pack = |layout: &_, width| Packed::of(&w, layout, width).map(Arc::new);
+        assert!(last::applies(g), "{g:?}");
+        y.fill(f32::NAN);
+        last::forward(g, &x, &w, pack, Finish { addend: Some(&addend), ..finish }, &mut y).unwrap();
+        assert_close("channels last", g, &y, &wanted);
+    });
+}
+
+#[test]
+fn channels_last_gives_the_same_outputs() {
+    let random = &mut Random::seed_from_u64(4);
+    for case in 0..60 {
+        let mut up_to = |most: usize| random.random_range(1..=most);
+        let mut any_axis = |most| axis(up_to(most), up_to(4), up_to(3), up_to(2), up_to(4) - 1);
+        let (y, x) = (any_axis(5), any_axis(16));
+        let (groups, channels, filters) =
+            if case % 2 == 0 { (1, up_to(4), 23 + up_to(9)) } else { (15 + up_to(30), 1, 1) };
+        check_channels_last(&Geometry { batch: up_to(2), groups, channels, filters, y, x }, random);
+    }
+    for case in 0..24 {
+        let (y, x) =
+            (axis(4, 3, 1 + case % 2, 1, 1), axis(15 + case / 4, 3, 1 + case % 2, 1, case / 2 % 2));
+        check_channels_last(
+            &Geometry { batch: 2, groups: 19, channels: 1, filters: 1, y, x },
+            random,
+        );
+    }
+    for (batch, channels, filters, sides, pad) in [(2, 16, 64, [7, 6], 1), (1, 80, 32, [5, 18], 2)]
+    {
+        let [y, x] = sides.map(|side| axis(side, 3, 1, 1, pad));
+        let g = Geometry { batch, groups: 1, channels, filters, y, x };
+        assert!(winograd::pays(&g));
+        check_channels_last(&g, random);
+    }
 }

@@ -4,34 +4,14 @@ use std::ops::Range;
 
 use super::Geometry;
 use crate::base::Result;
-use crate::pool::{threads, try_parallel_for};
+use crate::kernels::cpu::work::in_parallel;
+use crate::pool::threads;
 
 /// The bytes of an operand that can stay in a core's second-level cache while others stream past.
 pub(super) const CACHED_BYTES: usize = 128 << 10;
 
 /// The multiplications that make a piece of work worth handing to another thread.
 const PIECE: usize = 1 << 18;
-
-/// Piece `index` of `0..len` cut into `pieces` whose sizes differ by one at most.
-pub(super) fn share(len: usize, pieces: usize, index: usize) -> Range<usize> {
-    let start = |index: usize| index * (len / pieces) + index.min(len % pieces);
-    start(index)..start(index + 1)
-}
-
-/// The size of equal pieces, of at most `limit` but at least one, that cover `len`.
-pub(super) fn even_size(len: usize, limit: usize) -> usize {
-    len.div_ceil(len.div_ceil(limit.max(1)).max(1)).max(1)
-}
-
-/// Calls `body` on `pieces` ranges that cover `0..len`, in parallel, and reports any error.
-pub(super) fn in_parallel(
-    len: usize,
-    pieces: usize,
-    body: impl Fn(Range<usize>) -> Result<()> + Sync,
-) -> Result<()> {
-    let pieces = pieces.clamp(1, len.max(1));
-    try_parallel_for(pieces, |index| body(share(len, pieces, index)))
-}
 
 /// How many pieces to cut the whole of a convolution into.
 pub(super) fn pieces(geometry: &Geometry) -> usize {

@@ -65,24 +65,49 @@ impl<S: Simd, T: Real> Vector<S, T> {
         unsafe { (&raw const self.1).cast::<R>().read() }
     }
 
-    /// The same vector. With AVX-512, the compiler moves no later load ahead of its computation.
+    /// The same vector. On x86-64, the compiler moves no later load ahead of its computation.
     #[inline(always)]
     pub(crate) fn settled(self) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if const { Self::SIZES.0 == 64 } {
-            #[inline]
-            #[target_feature(enable = "avx512f")]
-            fn settle(mut register: __m512) -> __m512 {
-                // SAFETY: there is no instruction.
-                unsafe {
-                    std::arch::asm!("/* {0} */", inout(zmm_reg) register, options(nostack, preserves_flags))
-                };
-                register
-            }
-            // SAFETY: the size of the vector shows what the processor has.
-            return unsafe { Self::from_register(self.0, settle(self.register())) };
+        macro_rules! settle {
+            ($bytes:literal, $feature:literal, $register:ty, $class:ident) => {
+                if const { Self::SIZES.0 == $bytes } {
+                    #[inline]
+                    #[target_feature(enable = $feature)]
+                    fn settle(mut register: $register) -> $register {
+                        // SAFETY: there is no instruction.
+                        unsafe {
+                            std::arch::asm!("/* {0} */", inout($class) register, options(nostack, preserves_flags))
+                        };
+                        register
+                    }
+                    // SAFETY: the size of the vector shows what the processor has.
+                    return unsafe { Self::from_register(self.0, settle(self.register())) };
+                }
+            };
+        }
+        #[cfg(target_arch = "x86_64")]
+        {
+            settle!(64, "avx512f", __m512, zmm_reg);
+            settle!(32, "avx", __m256, ymm_reg);
         }
         self
+    }
+
+    /// Each lane brought within the bounds. NaN passes.
+    #[inline(always)]
+    pub(crate) fn clamp(self, [least, greatest]: [Self; 2]) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if const { Self::SIZES.0 == 32 && Self::SIZES.1 == 4 } {
+            // SAFETY: the size of the vector shows what the processor has.
+            return unsafe {
+                // These give their second operand if either is NaN.
+                let raised = _mm256_max_ps(least.register(), self.register());
+                Self::from_register(self.0, _mm256_min_ps(greatest.register(), raised))
+            };
+        }
+        let raised = self.if_at_most(least, least, self);
+        greatest.if_at_most(raised, greatest, raised)
     }
 
     /// The lanes of `mask`, and zeros in the others.

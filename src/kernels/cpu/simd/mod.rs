@@ -142,13 +142,6 @@ impl<S: Simd, T: Real> Vector<S, T> {
     pub(crate) fn if_at_most(self, limit: Self, then: Self, otherwise: Self) -> Self {
         Vector(self.0, T::raw_select(self.0, [self.1, limit.1, then.1, otherwise.1]))
     }
-
-    /// Each lane brought within the bounds. NaN passes.
-    #[inline(always)]
-    pub(crate) fn clamp(self, [least, greatest]: [Self; 2]) -> Self {
-        let raised = self.if_at_most(least, least, self);
-        greatest.if_at_most(raised, greatest, raised)
-    }
 }
 
 macro_rules! arithmetic {

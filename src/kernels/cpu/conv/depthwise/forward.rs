@@ -5,9 +5,9 @@ use pulp::Simd;
 use super::{Plane, ROWS, Read, pieces, reads};
 use crate::base::Result;
 use crate::kernels::cpu::conv::Geometry;
-use crate::kernels::cpu::conv::output::{Finish, Shared};
-use crate::kernels::cpu::conv::work::in_parallel;
+use crate::kernels::cpu::conv::output::Finish;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, lanes};
+use crate::kernels::cpu::work::{Shared, in_parallel};
 
 /// `STRIDE` is the horizontal stride.
 pub(crate) fn forward<T: Real, const STRIDE: usize>(

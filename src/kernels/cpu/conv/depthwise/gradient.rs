@@ -3,9 +3,10 @@
 use super::{Plane, ROWS, forward, pieces, reads};
 use crate::base::Result;
 use crate::kernels::cpu::conv::Geometry;
-use crate::kernels::cpu::conv::output::{Finish, Shared};
-use crate::kernels::cpu::conv::work::{CACHED_BYTES, even_size, in_parallel};
+use crate::kernels::cpu::conv::output::Finish;
+use crate::kernels::cpu::conv::work::CACHED_BYTES;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, lanes};
+use crate::kernels::cpu::work::{Shared, even_size, in_parallel};
 use crate::storage::Scratch;
 
 /// Runs `reverse` over the output's gradient, spread a stride apart. Many of the products are then of

@@ -9,10 +9,11 @@ use std::sync::OnceLock;
 use super::Geometry;
 use super::product::check_span;
 use super::tile::Column;
-use super::work::{even_size, odd_lines};
+use super::work::odd_lines;
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Mask, Real, lanes};
 use crate::kernels::cpu::window::Axis;
+use crate::kernels::cpu::work::even_size;
 
 /// The largest budget for a channel. Beyond it, a band's moves take long to plan and gain nothing.
 const MOST: usize = 2048;

@@ -14,6 +14,7 @@ pub(super) const DEPTH: usize = 64;
 /// A block of whole rows of tiles, which may come from several images.
 pub(super) struct Block<'a> {
     pub(super) g: &'a Geometry,
+    pub(super) channels_last: bool,
     /// Rows of tiles, counted through the batch.
     pub(super) rows: Range<usize>,
     /// The tiles in a row.

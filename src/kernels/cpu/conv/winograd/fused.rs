@@ -7,8 +7,8 @@ use pulp::Simd;
 use super::block::{Block, DEPTH, POINTS, Slab};
 use super::points::{P, Q, constant, spread_taps};
 use crate::kernels::cpu::conv::Geometry;
-use crate::kernels::cpu::conv::work::share;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, lanes, prefetch};
+use crate::kernels::cpu::work::share;
 
 /// The most tiles whose sums, at three points each, stay in registers.
 const TILES: usize = 8;

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::block::{Block, DEPTH, POINTS};
 use super::points::{constant, gather_outputs, spread_inputs};
-use crate::kernels::cpu::conv::output::{Finish, Shared};
+use crate::kernels::cpu::conv::output::Finish;
 use crate::kernels::cpu::simd::{Real, Vector, dispatch};
 use crate::kernels::cpu::transpose::transpose;
 use crate::kernels::cpu::window::Axis;
+use crate::kernels::cpu::work::Shared;
 
 /// Transforms some strips of a block: each is one row of tiles of one slab of channels. `pixels` is
 /// workspace for six rows of the image, with the channels side by side.
@@ -26,12 +27,18 @@ pub(super) fn transform_input<T: Real>(
             let (image, top) = block.locate(block.rows.start + row);
             let depth = DEPTH.min(g.channels - slab * DEPTH);
             let ys = Axis { kernel: 6, ..g.y }.covered(top);
-            let from = (image * g.channels + slab * DEPTH) * g.input_area() + ys.start * g.x.input;
-            if !depth.is_multiple_of(lanes) {
-                pixels.fill(T::zero());
-            }
-            let size = [depth, ys.len() * g.x.input];
-            transpose(size, (&input[from..], g.input_area()), (pixels, DEPTH));
+            let (pixels, pitch) = if block.channels_last {
+                let from = (image * g.y.input + ys.start) * g.x.input * g.channels + slab * DEPTH;
+                (input.get(from..).unwrap_or_default(), g.channels)
+            } else {
+                let from = (image * g.channels + slab * DEPTH) * g.input_area();
+                if !depth.is_multiple_of(lanes) {
+                    pixels.fill(T::zero());
+                }
+                let from = (&input[from + ys.start * g.x.input..], g.input_area());
+                transpose([depth, ys.len() * g.x.input], from, (pixels, DEPTH));
+                (&*pixels, DEPTH)
+            };
             for tile in 0..block.across {
                 let first = slab * POINTS * stride + (row * block.across + tile) * DEPTH;
                 for channel in (0..depth).step_by(lanes) {
@@ -49,7 +56,7 @@ pub(super) fn transform_input<T: Real>(
                                 *value = Vector::load(
                                     simd,
                                     pixels,
-                                    (y * g.x.input + x) * DEPTH + channel,
+                                    (y * g.x.input + x) * pitch + channel,
                                 );
                             }
                         }
@@ -85,6 +92,14 @@ pub(super) fn transform_output<T: Real>(
         let (g, lanes, zero) = (block.g, Vector::<S, T>::LANES, constant::<S, T>(simd, 0.0));
         let (stride, vectors) = (block.stride::<T>(width), width / lanes);
         let (pixels, planes) = pixels.split_at_mut(pixels.len() / 2);
+        // The factors and the offsets of the filters, of which a panel has 32 at most.
+        let mut affine = [[T::one(); 32], [T::zero(); 32]];
+        for (i, pair) in finish.affine.iter().flat_map(|table| &table[filters.clone()]).enumerate()
+        {
+            [affine[0][i], affine[1][i]] = *pair;
+        }
+        let [least, greatest] = finish.bounds.unwrap_or([T::neg_infinity(), T::infinity()]);
+        let bounds = [Vector::splat(simd, least), Vector::splat(simd, greatest)];
         for row in 0..block.rows.len() {
             for vector in 0..vectors * block.across {
                 let (tile, lane) =
@@ -110,6 +125,24 @@ pub(super) fn transform_output<T: Real>(
             }
             let (image, top) = block.locate(block.rows.start + row);
             let len = (g.y.output - top).min(4) * g.x.output;
+            if block.channels_last {
+                let first = (image * g.y.output + top) * g.x.output * g.filters + filters.start;
+                for pixel in 0..len {
+                    for lane in (0..vectors).map(|vector| vector * lanes) {
+                        let at = first + pixel * g.filters + lane;
+                        let mut sum = Vector::load(simd, pixels, pixel * width + lane).mul_add(
+                            Vector::load(simd, &affine[0], lane),
+                            Vector::load(simd, &affine[1], lane),
+                        );
+                        if let Some(addend) = finish.addend {
+                            sum = sum + Vector::load(simd, addend, at);
+                        }
+                        // SAFETY: no other panel or block has these filters of this pixel.
+                        sum.clamp(bounds).store(unsafe { output.part(at..at + lanes) }, 0);
+                    }
+                }
+                continue;
+            }
             transpose([len, filters.len()], (pixels, width), (planes, len));
             for (filter, sums) in filters.clone().zip(planes.chunks_exact(len)) {
                 let at = (image * g.filters + filter) * g.output_area() + top * g.x.output;

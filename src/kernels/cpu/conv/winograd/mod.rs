@@ -2,7 +2,7 @@
 //!
 //! Vectors run across channels, so that the transforms are plain arithmetic on whole registers. The
 //! weights are transformed again for each block of tiles. That is about as quick as fetching
-//! transformed ones, which are four times the size, and leaves nothing to keep between calls.
+//! transformed ones, which are four times the size.
 
 mod block;
 mod fused;
@@ -13,12 +13,13 @@ mod stored;
 use std::ops::Range;
 
 use super::Geometry;
-use super::output::{Finish, Shared};
-use super::work::{across_or_within, even_size, in_parallel, share};
+use super::output::Finish;
+use super::work::across_or_within;
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, lanes};
 use crate::kernels::cpu::transpose::transpose;
 use crate::kernels::cpu::window::Axis;
+use crate::kernels::cpu::work::{Shared, even_size, in_parallel, share};
 use crate::storage::Scratch;
 use block::{Block, DEPTH, POINTS, Slab};
 use images::{transform_input, transform_output};
@@ -38,8 +39,11 @@ pub(super) fn pays(g: &Geometry) -> bool {
         && g.output_area() >= 36
 }
 
+/// With `channels_last` the images have their channels side by side, in whole vectors, and the weights
+/// are indexed by panel, channel, tap and filter.
 pub(super) fn forward<T: Real>(
     g: &Geometry,
+    channels_last: bool,
     input: &[T],
     weights: &[T],
     finish: Finish<T>,
@@ -47,7 +51,7 @@ pub(super) fn forward<T: Real>(
 ) -> Result<()> {
     let (rows, across) = (g.batch * g.y.output.div_ceil(4), g.x.output.div_ceil(4));
     let blocks = rows.div_ceil(even_size(rows, TILES / across));
-    let block = |index| Block { g, rows: share(rows, blocks, index), across };
+    let block = |index| Block { g, channels_last, rows: share(rows, blocks, index), across };
     let (slabs, width) = (g.channels.div_ceil(DEPTH), panel_width::<T>(g));
     let output = Shared::new(output);
     across_or_within(g, blocks, |blocks, pieces| {
@@ -69,7 +73,7 @@ pub(super) fn forward<T: Real>(
 }
 
 /// The filters whose sums are computed together.
-fn panel_width<T: Real>(g: &Geometry) -> usize {
+pub(super) fn panel_width<T: Real>(g: &Geometry) -> usize {
     if fused::applies::<T>(g) { lanes::<T>() } else { stored::width::<T>() }
 }
 
@@ -100,17 +104,21 @@ fn multiply<T: Real>(
         }
         for channel in (0..g.channels).step_by(DEPTH) {
             let depth = DEPTH.min(g.channels - channel);
-            let from = &weights[(first * g.channels + channel) * 9..];
-            transpose([filters.len(), 9 * depth], (from, 9 * g.channels), (&mut taps, width));
-            let next = if channel + depth < g.channels {
-                9 * depth
+            let (taps, next) = if block.channels_last {
+                let from = &weights[(first * g.channels + channel * width) * 9..];
+                let (taps, next) = from.split_at(9 * depth * width);
+                (taps, (next, 9 * DEPTH))
             } else {
-                9 * (width * g.channels - channel)
+                let from = &weights[(first * g.channels + channel) * 9..];
+                transpose([filters.len(), 9 * depth], (from, 9 * g.channels), (&mut taps, width));
+                let is_last = channel + depth == g.channels;
+                let next = 9 * if is_last { width * g.channels - channel } else { depth };
+                (&taps[..9 * depth * width], (from.get(next..).unwrap_or_default(), 9 * g.channels))
             };
             let slab = Slab {
                 tiles: &tiles[channel / DEPTH * POINTS * block.stride::<T>(DEPTH)..],
-                taps: &taps[..9 * depth * width],
-                next: (from.get(next..).unwrap_or_default(), 9 * g.channels),
+                taps,
+                next,
                 is_first: channel == 0,
             };
             add(block, slab, &mut workspace, &mut sums);
