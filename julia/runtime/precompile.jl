@@ -31,6 +31,29 @@ function rehearse(::Type{T}) where {T}
     return synchronize()
 end
 
+# Loads and runs an ONNX model of `y = x * w`, whose protocol buffer is put together here.
+function rehearse_onnx()
+    bytes(part) = part isa String ? collect(codeunits(part)) : part
+    number(field, value) = UInt8[8field, value]
+    function message(field, parts...)
+        content = reduce(vcat, map(bytes, parts))
+        return UInt8[8field + 2; length(content); content]
+    end
+    node = message(1, message(1, "x"), message(1, "w"), message(2, "y"), message(4, "Mul"))
+    weight = message(5, number(1, 1), number(2, 1), message(8, "w"), message(9, "\0\0\0\0"))
+    input = message(11, message(1, "x"), message(2, message(1, number(1, 1))))
+    graph = message(7, node, weight, input, message(12, message(1, "y")))
+    mktemp() do path, file
+        write(file, number(1, 8), graph, message(8, number(2, 18)))
+        close(file)
+        network, params = load_onnx(path)
+        for rank in 2:4
+            Array(network(params; x = Base.ones(Float32, ntuple(one, rank))))
+        end
+    end
+    return synchronize()
+end
+
 # Nothing of this process may reach the saved module: no task, no handle and no root.
 function stop_bridge()
     detach_bridge()
@@ -45,6 +68,7 @@ if is_precompiling() && isfile(LIBRARY)
     start_bridge()
     try
         foreach(rehearse, (Float32, Float64))
+        rehearse_onnx()
     finally
         stop_bridge()
     end
