@@ -83,7 +83,7 @@ Array(leakyrelu.(NDArray([-2.0, 2.0]), 0.25))    # [-0.5, 2.0]
 """
 function leakyrelu(x::Real, a::Real = 0.01)
     # A slope that is being differentiated cannot become a plain float.
-    scaled = (a isa PlainReal ? oftype(float(x), a) : a) * x
+    scaled = (a isa PlainReal ? oftype(float(x), a) : a) * float(x)
     return x > 0 ? oftype(scaled, x) : scaled
 end
 
