@@ -3,7 +3,7 @@
 #
 #   prepare SECONDS WORKLOAD ARGUMENT...   the best setting found, then values of the first result
 #   time SECONDS COUNT                     about COUNT samples of the prepared work, SECONDS each
-#   first SECONDS WORKLOAD ARGUMENT...     the seconds from preparing the work to its first result
+#   first SECONDS onnx PREFIX BATCH        the seconds from loading a file to its first result
 #   memory SECONDS WORKLOAD ARGUMENT...    the peak resident megabytes above the idle process, and from
 #                                          NativeOps also the most that its arrays took
 
@@ -30,7 +30,9 @@ function serve()
             continue
         end
         if request == "first"
-            reply(@elapsed WORKLOADS[arguments[1]](arguments[2:end]...)[2]())
+            # Called in this way, it is compiled after the clock has started.
+            inputs = onnx_inputs(arguments[2:end]...)
+            reply(@elapsed Base.invokelatest(onnx, arguments[2], inputs)[2]())
             continue
         end
         work = WORKLOADS[arguments[1]](arguments[2:end]...)

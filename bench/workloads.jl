@@ -140,8 +140,13 @@ function onnx_inputs(prefix::AbstractString, batch::AbstractString)
     return map(NDArray, inputs)
 end
 
-function onnx(prefix::AbstractString, batch::AbstractString)
-    (network, params), inputs = load_onnx("$prefix.onnx"), onnx_inputs(prefix, batch)
+onnx(prefix::AbstractString, batch::AbstractString) = onnx(
+    prefix,
+    onnx_inputs(prefix, batch),
+)
+
+function onnx(prefix::AbstractString, inputs::NamedTuple)
+    network, params = load_onnx("$prefix.onnx")
     return 1, () -> waited(network(params; inputs...))
 end
 

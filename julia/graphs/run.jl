@@ -84,7 +84,11 @@ end
 
 (g::Graph)(params = (;); inputs...) = run_graph(g, params, values(inputs))
 
-function run_graph(g::Graph, @nospecialize(params), @nospecialize(inputs::NamedTuple))
+Base.@nospecializeinfer function run_graph(
+    g::Graph,
+    @nospecialize(params),
+    @nospecialize(inputs::NamedTuple),
+)
     (; variables, has_julia_nodes) = outline(g)
     arrays = variable_values(g, params)
     for name in keys(inputs)
