@@ -2,6 +2,7 @@
 
     onnx_runtime.py write FOLDER    each node test of the onnx package that it passes on our element types
     onnx_runtime.py judge FOLDER    prints each case whose results are not its own
+    onnx_runtime.py answer FOLDER   checks each NAME.saved, and writes its results to NAME.safetensors
     onnx_runtime.py list            prints the operators of the last opset
 
 A case is NAME.inputs and our results in NAME.safetensors. Its models are NAME.onnx, and NAME.saved,
@@ -68,10 +69,17 @@ def judge(folder):
             print(path.name, " ".join(str(error).split())[:400])
 
 
+def answer(folder):
+    for path in folder.glob("*.saved"):
+        onnx.checker.check_model(path, full_check=True)
+        outputs = run(path, load_file(path.with_suffix(".inputs")))
+        save_file({f"output:{i + 1}": y for i, y in enumerate(outputs)}, path.with_suffix(".safetensors"))
+
+
 def list_operators():
     print(*{schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}, sep="\n")
 
 
 warnings.simplefilter("ignore")
 onnxruntime.set_default_logger_severity(4)
-{"write": write, "judge": judge, "list": list_operators}[sys.argv[1]](*map(Path, sys.argv[2:]))
+{"write": write, "judge": judge, "answer": answer, "list": list_operators}[sys.argv[1]](*map(Path, sys.argv[2:]))
