@@ -115,27 +115,46 @@ impl Pooling {
         let (ys, xs) = (&self.windows::<f32>(self.y), &self.windows::<f32>(self.x));
         let (len, line) = (xs.len() * channels, self.x.input * channels);
         let together = PIECE.div_ceil(line * self.y.kernel);
+        assert_eq!(input.len(), output.len().div_ceil(ys.len() * len) * self.y.input * line);
         parallel_chunks(output, together * len, |piece, output| {
-            dispatch!(|_: _S| for (output, row) in
-                output.chunks_exact_mut(len).zip(piece * together..)
-            {
-                let (image, (lines, height)) = (row / ys.len(), &ys[row % ys.len()]);
-                output.fill(if self.pool == Pool::Max { f32::NEG_INFINITY } else { 0.0 });
-                for (y, (columns, width)) in output.chunks_exact_mut(channels).zip(xs) {
-                    for from in lines.clone().map(|y| (image * self.y.input + y) * line) {
-                        for from in columns.clone().map(|x| from + x * channels) {
-                            let pairs = y.iter_mut().zip(&input[from..][..channels]);
-                            if self.pool == Pool::Max {
-                                pairs.for_each(|(y, &x)| {
-                                    *y = if (x > *y) | x.is_nan() { x } else { *y }
-                                });
-                            } else {
-                                pairs.for_each(|(y, x)| *y += x);
-                            }
+            dispatch!(|simd: S| {
+                let (lanes, is_max) = (Vector::<S, f32>::LANES, self.pool == Pool::Max);
+                let zero = Vector::splat(simd, 0.0);
+                let start = if is_max { Vector::splat(simd, f32::NEG_INFINITY) } else { zero };
+                let mut window = Vec::new();
+                for (output, row) in output.chunks_exact_mut(len).zip(piece * together..) {
+                    let (top, (lines, height)) =
+                        (row / ys.len() * self.y.input, &ys[row % ys.len()]);
+                    for (y, (columns, width)) in output.chunks_exact_mut(channels).zip(xs) {
+                        window.clear();
+                        for from in lines.clone().map(|y| (top + y) * line) {
+                            window.extend(columns.clone().map(|x| from + x * channels));
                         }
-                    }
-                    if height * width != 1.0 {
-                        y.iter_mut().for_each(|y| *y /= height * width);
+                        for channel in (0..channels).step_by(lanes) {
+                            let (count, mut total, mut nans) =
+                                (lanes.min(channels - channel), start, zero);
+                            for at in &window {
+                                // SAFETY: the window covers pixels of the input, which have these channels.
+                                let x = unsafe {
+                                    Vector::read_first(
+                                        simd,
+                                        input.as_ptr().add(at + channel),
+                                        count,
+                                    )
+                                };
+                                total =
+                                    if is_max { x.if_at_most(total, total, x) } else { total + x };
+                                nans = x.if_at_most(x, nans, x);
+                            }
+                            let share = Vector::splat(simd, (height * width).recip());
+                            let result = if is_max {
+                                nans.if_at_most(nans, total, nans)
+                            } else {
+                                total * share
+                            };
+                            // SAFETY: the pixel has these channels.
+                            unsafe { result.write_first(y.as_mut_ptr().add(channel), count) };
+                        }
                     }
                 }
             })
@@ -452,5 +471,38 @@ mod tests {
         let pooling = Pooling { pool: Pool::Max, y: Axis::UNIT, x };
         pooling.forward(&[nan, 1.0, 2.0, 1.0, nan, 2.0, 2.0, 1.0, nan], &mut y, false).unwrap();
         assert!(y.iter().all(|y| y.is_nan()));
+    }
+
+    #[test]
+    fn channels_last_gives_the_same_outputs() {
+        let y = Axis { input: 5, output: 3, kernel: 3, stride: 2, dilation: 1, pad: 1 };
+        let x = Axis { input: 4, output: 3, kernel: 2, ..Axis::UNIT };
+        let value = |i: usize| if i % 37 == 5 { f32::NAN } else { (i * i % 11) as f32 - 8.0 };
+        for pool in [Pool::Max, Pool::Sum, Pool::Mean(Divisor::Inputs), Pool::Mean(Divisor::Padded)]
+        {
+            let (pooling, channels) = (Pooling { pool, y, x }, 19);
+            let turned = |images: &[f32]| {
+                let (area, mut turned) = (images.len() / 2 / channels, images.to_vec());
+                for at in [0, area * channels] {
+                    transpose(
+                        [channels, area],
+                        (&images[at..], area),
+                        (&mut turned[at..], channels),
+                    );
+                }
+                turned
+            };
+            let (input, mut output) =
+                (Vec::from_iter((0..2 * channels * 20).map(value)), vec![0.0; 2 * channels * 9]);
+            pooling.forward(&input, &mut output, false).unwrap();
+            let (input, wanted) = (turned(&input), turned(&output));
+            super::super::simd::at_each_level(|| {
+                output.fill(99.0);
+                pooling.forward_channels_last(channels, &input, &mut output);
+                let agree =
+                    |(a, b): (&f32, &f32)| (a - b).abs() < 1e-5 || (a.is_nan() && b.is_nan());
+                assert!(output.iter().zip(&wanted).all(agree), "{pool:?}");
+            });
+        }
     }
 }
