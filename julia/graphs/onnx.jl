@@ -89,7 +89,6 @@ function write_onnx(path, g::Graph, @nospecialize(params), @nospecialize(sizes::
     end
     adopt_values!(arrays, names)
     weights = Any[x for x in arrays if x !== nothing]
-    trials, failure = trial_inferences(g, arrays, inputs)
     dimension(dim) = dim isa Symbol ? (nothing, String(dim)) : (dim, "")
     roles = Any[
         (
@@ -103,8 +102,22 @@ function write_onnx(path, g::Graph, @nospecialize(params), @nospecialize(sizes::
         for node in graph_nodes(g; only_julia = true)
         if node.object isa NativeOp
     ]
-    model = @native describe_onnx(g.handle, roles, trials, failure, forms)::Handle
-    foreach(release, trials)
+    function describe(trials, failure)
+        try
+            return @native describe_onnx(g.handle, roles, trials, failure, forms)::Handle
+        finally
+            foreach(release, trials)
+        end
+    end
+    model = try
+        describe(trial_inferences(g, arrays, inputs, false)...)
+    catch exception
+        exception isa ArgumentError || rethrow()
+        # A node may follow a length that the data decides. Those are then tried like the free ones.
+        trials, failure = trial_inferences(g, arrays, inputs, true)
+        length(trials) > 1 || rethrow()
+        describe(trials, failure)
+    end
     return with_ticket(() -> @native start_snapshot(weights, nothing)::Handle) do ticket
         @native save_onnx(model, path, ticket)::Nothing
     end
@@ -121,50 +134,86 @@ function onnx_input(name::Symbol, @nospecialize(value))
     return (T, collect(Any, dims))
 end
 
-# For each trial, the length of the first free dimension, and by how much the next is longer.
-const TRIAL_SIZES = ((2, 1), (3, 2), (64, 32), (160, 64))
+# For each trial, the length of the first free dimension, by how much the next is longer, and a length
+# for those that the data decides.
+const TRIAL_SIZES = ((2, 1, 3), (3, 2, 2), (64, 32, 67), (160, 64, 163))
 
-# Inferences for several lengths of the free dimensions, and the message of one that failed. Differently
-# named dimensions get different lengths, unless the graph takes only equal ones.
-function trial_inferences(g::Graph, arrays::Vector{Any}, inputs::Vector{Any})
-    free = unique!(
-        Symbol[
-            dim
-            for input in inputs
-            if input !== nothing
-            for dim in input[2]
-            if dim isa Symbol
-        ]
-    )
-    trials, failure = Handle[], nothing
-    for spread in (1, 0)
-        empty!(trials)
-        for (first, step) in TRIAL_SIZES
-            trial(dim) = dim isa Symbol ?
-                first + spread * step * (findfirst(==(dim), free) - 1) :
-                dim
-            given = map(outline(g).variables, arrays, inputs) do name, x, input
-                x !== nothing && return given_spec(name, eltype(x) => size(x))
-                return input === nothing ?
-                    nothing :
-                    (input[1], Tuple(map(trial, input[2])), nothing)
-            end
-            try
-                inference = @native graph_start_inference(
-                    g.handle,
-                    collect(Any, given),
-                    true,
-                    nothing,
-                )::Handle
-                finish_inference(g, inference)
-                push!(trials, inference)
-            catch exception
-                exception isa InterruptException && rethrow()
-                failure = "inference failed: " * sprint(showerror, exception)
-            end
-            isempty(free) && return trials, failure
+# A free dimension is known by its name, or if it has none, by its input and its axis.
+free_key(dim::Symbol, input::Int, axis::Int) = dim in (Symbol(""), :?) ? (input, axis) : dim
+
+# Inferences for several lengths of the free dimensions, and the message of one that failed. Dimensions
+# of equal lengths could be taken for each other, so only those are equal that the graph needs to be.
+function trial_inferences(g::Graph, arrays::Vector{Any}, inputs::Vector{Any}, assumes::Bool)
+    free, by_depth = Any[], Dict{Int, Vector{Any}}()
+    for (index, input) in enumerate(inputs)
+        for (axis, dim) in enumerate(input === nothing ? () : input[2])
+            dim isa Symbol || continue
+            push!(free, free_key(dim, index, axis))
+            push!(get!(Vector{Any}, by_depth, length(input[2]) - axis), last(free))
         end
-        (length(trials) > 1 || length(free) == 1) && break
+    end
+    unique!(free)
+    infer(classes) = infer_classes(g, arrays, inputs, classes, assumes)
+    trials, failure = infer(Dict{Any, Int}(zip(free, 0:length(free))))
+    (length(trials) > 1 || length(free) < 2) && return trials, failure
+    classes = Dict{Any, Int}(key => 0 for key in free)
+    trials, failure = infer(classes)
+    length(trials) > 1 || return trials, failure
+    for group in [collect(values(by_depth)); [Any[key] for key in free]]
+        split = Dict{Any, Any}(key => (class, key in group) for (key, class) in classes)
+        kinds = unique(split[key] for key in free)
+        length(kinds) > maximum(values(classes)) + 1 || continue
+        finer = Dict{Any, Int}(key => findfirst(==(split[key]), kinds) - 1 for key in free)
+        attempt = infer(finer)
+        length(attempt[1]) > 1 && ((classes, (trials, failure)) = (finer, attempt))
+    end
+    return trials, failure
+end
+
+# The trials in which the free dimensions of one class have one length.
+function infer_classes(
+    g::Graph,
+    arrays::Vector{Any},
+    inputs::Vector{Any},
+    classes::Dict{Any, Int},
+    assumes::Bool,
+)
+    trials, failure = Handle[], nothing
+    for (first, step, assumed) in TRIAL_SIZES
+        given = Any[]
+        for (index, (name, x, input)) in enumerate(zip(
+                outline(g).variables,
+                arrays,
+                inputs,
+            ))
+            trial((axis, dim)) = dim isa Symbol ?
+                first + step * classes[free_key(dim, index, axis)] :
+                dim
+            if x !== nothing
+                push!(given, given_spec(name, eltype(x) => size(x)))
+            else
+                push!(
+                    given,
+                    input === nothing ?
+                        nothing :
+                        (input[1], Tuple(map(trial, enumerate(input[2]))), nothing),
+                )
+            end
+        end
+        try
+            inference = @native graph_start_inference(
+                g.handle,
+                given,
+                true,
+                assumes ? assumed : nothing,
+            )::Handle
+            finish_inference(g, inference)
+            push!(trials, inference)
+        catch exception
+            exception isa InterruptException && rethrow()
+            failure = "inference failed: " * sprint(showerror, exception)
+        end
+        isempty(classes) && !assumes && break
     end
     return trials, failure
 end

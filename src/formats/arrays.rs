@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::atomic::Staged;
@@ -83,11 +84,26 @@ impl ArrayList {
 /// Opens a regular file, and gives its length. Nothing bounds what a pipe or a device would give.
 pub(crate) fn open(path: &Path) -> Result<(File, u64)> {
     let opened = fs::metadata(path).and_then(|about| match about.is_file() {
-        true => File::open(path),
+        true => File::open(path).and_then(check_download),
+        false if about.is_dir() => Err(io::Error::other("it is a folder, not a regular file")),
         false => Err(io::Error::other("it is not a regular file")),
     });
     (opened.and_then(|file| file.metadata().map(|about| (file, about.len()))))
         .map_err(|error| Error::argument(format!("cannot read {}: {error}", path.display())))
+}
+
+/// Refuses what a clone or a download leaves in place of the file that was wanted.
+fn check_download(file: File) -> io::Result<File> {
+    let mut start = [0; 64];
+    let len = file.read_at(&mut start, 0)?;
+    let start = start[..len].trim_ascii_start().to_ascii_lowercase();
+    if start.starts_with(b"version https://git-lfs.") {
+        Err(io::Error::other("it is only a Git LFS pointer; run `git lfs pull` to get the file"))
+    } else if start.starts_with(b"<!doctype html") || start.starts_with(b"<html") {
+        Err(io::Error::other("it is a web page; download the file itself"))
+    } else {
+        Ok(file)
+    }
 }
 
 /// Arrays as they are at one point of the program. From its signal until it is dropped, they can be

@@ -53,7 +53,10 @@ impl Staged {
             .permissions(permissions.clone().unwrap_or(Permissions::from_mode(0o666)))
             .tempfile_in(folder(&target))
             // The message would name the temporary file, which means nothing to the user.
-            .map_err(|error| io::Error::from(error.kind()))?;
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
+                kind => kind.into(),
+            })?;
         // Creating applied the umask, which is right only for a new file. Some file systems have
         // no permissions to set, and that is no reason not to save.
         let _ = permissions.map(|old| temporary.as_file().set_permissions(old));

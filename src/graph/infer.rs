@@ -1,7 +1,7 @@
 //! Working out the type and shape of every value in a graph, parameters included.
 
 use std::any::Any;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use smallvec::smallvec;
 
@@ -46,6 +46,8 @@ pub(crate) struct Inference {
     /// The nodes whose shapes are left for their readers to decide.
     open: Vec<Open>,
     pub(crate) on_unsized: OnUnsized,
+    /// The nodes for whose outputs a length has been assumed.
+    pub(crate) assumed: HashSet<usize>,
     pub(super) lowerings: Lowerings,
 }
 
@@ -108,6 +110,7 @@ impl Inference {
             waiting: HashMap::new(),
             refusals: HashMap::new(),
             on_unsized: OnUnsized::Refuse,
+            assumed: HashSet::new(),
             lowerings: Lowerings::default(),
         })
     }
@@ -190,13 +193,22 @@ impl Inference {
         op: &Composite,
         inputs: Vec<Spec>,
     ) -> Result<()> {
+        let assumed = match self.on_unsized {
+            OnUnsized::Assume(length) => op.recipe.assume(&inputs, length),
+            _ => None,
+        };
         let outputs = self.lowerings.lower(topology, node, op, inputs);
         match outputs
             .map_err(|error| error.at(describe(topology, node, &self.inputs(topology, node))))?
         {
             Some(outputs) => self.learn(node, outputs),
             None if self.on_unsized == OnUnsized::Refuse => return Err(needs_data(topology, node)),
-            None => {}
+            None => {
+                if let Some(outputs) = assumed {
+                    self.assumed.insert(node);
+                    self.learn(node, outputs);
+                }
+            }
         }
         Ok(())
     }
@@ -286,7 +298,10 @@ impl Inference {
             match self.on_unsized {
                 OnUnsized::Refuse => return Err(needs_data(topology, node)),
                 OnUnsized::Stop => {}
-                OnUnsized::Assume(length) => output.shape = output.shape.assuming(length),
+                OnUnsized::Assume(length) => {
+                    output.shape = output.shape.assuming(length);
+                    self.assumed.insert(node);
+                }
             }
         }
         for (&edge, spec) in edges.iter().zip(inputs.into_iter().flatten()) {

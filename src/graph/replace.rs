@@ -73,6 +73,12 @@ impl Replacement {
                     return Err(Error::argument(format!("{count} nodes are named {name}")));
                 }
                 (Target::Kind(kind), 0) => {
+                    let name = Target::Name(kind.clone());
+                    if topology.nodes.iter().any(|node| name.matches(node)) {
+                        return Err(Error::argument(format!(
+                            "a String is a kind of node; to pick one by its name, give Symbol({kind:?})"
+                        )));
+                    }
                     let kinds: BTreeSet<_> = topology
                         .nodes
                         .iter()

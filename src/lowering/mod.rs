@@ -76,6 +76,11 @@ pub(crate) trait Recipe: Any + Send + Sync {
         false
     }
 
+    /// Its outputs if the data decided on this `length`, where nothing else about them is open.
+    fn assume(&self, _inputs: &[Spec], _length: usize) -> Option<Specs> {
+        None
+    }
+
     /// Fills in the inputs that follow from the others, such as weights.
     fn complete(&self, _inputs: &mut [Option<Spec>]) -> Result<()> {
         Ok(())

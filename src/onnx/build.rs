@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::model::{Body, Statement};
 use super::proto;
-use super::read::{Initializers, Lacks, Reader};
+use super::read::{Initializers, Lacks, Metadata, Reader};
 use super::tensors::{Files, Stored, element_type};
 use crate::base::{Error, Result};
 use crate::graph::{Attrs, Declared, Graph, Node, Operation, Origin, Output};
@@ -17,12 +17,15 @@ use crate::operator::{Context, Op};
 
 /// The annotation of an input that has the names of its free dimensions, a line for each dimension.
 pub(super) const DIMENSION_NAMES: &str = "__dimension_names__";
+/// The annotation of an input that has its position among the file's.
+pub(super) const POSITION: &str = "__position__";
 
 /// What a graph's node keeps of its file.
 pub(super) struct Kept {
     pub(super) statement: Arc<Statement>,
     /// What the file says of those of its outputs that are the model's.
     pub(super) results: Vec<proto::ValueInfo>,
+    pub(super) metadata: Metadata,
 }
 
 /// A file that has been read, apart from its weights.
@@ -33,6 +36,7 @@ pub(crate) struct Model {
     initializers: Initializers,
     lacks: Lacks,
     foreign: Vec<Arc<Statement>>,
+    metadata: Metadata,
 }
 
 /// A node that we cannot run: its number among those, the name that `register_op` knows it by, its attributes,
@@ -48,8 +52,8 @@ impl Model {
         let source: Arc<str> = path.display().to_string().into();
         let (reader, body, initializers) =
             Reader::read(Files::open(path)?).map_err(|e| e.at(&source))?;
-        let Reader { files, lacks, foreign, .. } = reader;
-        Ok(Model { source, files, body, initializers, lacks, foreign })
+        let Reader { files, lacks, foreign, metadata, .. } = reader;
+        Ok(Model { source, files, body, initializers, lacks, foreign, metadata })
     }
 
     /// The nodes that we cannot run, and whose kinds `is_wanted` picks.
@@ -137,14 +141,16 @@ impl Model {
     fn assemble(&self, cx: &Context) -> Result<(Graph, Vec<(String, NDArray)>)> {
         let origin = Origin::Loaded(self.source.clone());
         let (mut values, mut weights) = (HashMap::<&str, Output>::new(), Vec::new());
-        for input in &self.body.inputs {
+        for (position, input) in self.body.inputs.iter().enumerate() {
             let declared = declared(input).map_err(Error::argument)?;
             let names = dimensions(input)
                 .unwrap_or_default()
                 .iter()
                 .map(|dim| dim.param().replace('\n', " "));
-            let notes =
-                Attrs::from([(DIMENSION_NAMES.to_owned(), Vec::from_iter(names).join("\n"))]);
+            let notes = Attrs::from([
+                (DIMENSION_NAMES.to_owned(), Vec::from_iter(names).join("\n")),
+                (POSITION.to_owned(), position.to_string()),
+            ]);
             let node = Node::variable(input.name.clone(), declared, notes, origin.clone());
             values.insert(&input.name, Output { node, index: 0 });
         }
@@ -187,8 +193,12 @@ impl Model {
                     statement.reads().map(|name| find(&values, name)).collect::<Result<_>>()?;
                 let results =
                     statement.outputs.iter().filter_map(|name| results.get(name).copied().cloned());
-                let (name, operation) =
-                    (statement.name.clone(), operation(statement, results.collect()));
+                let kept = Kept {
+                    statement: statement.clone(),
+                    results: results.collect(),
+                    metadata: self.metadata.clone(),
+                };
+                let (name, operation) = (statement.name.clone(), operation(kept));
                 Node::apply(name, operation, inputs, Attrs::new(), origin.clone())
             };
             let node = make().map_err(|error| error.at(statement))?;
@@ -216,7 +226,8 @@ fn spelled(statement: &Statement, most: usize) -> Attrs {
 }
 
 /// The operation of a statement, with its stand-in or else our own operator.
-fn operation(statement: &Arc<Statement>, results: Vec<proto::ValueInfo>) -> Operation {
+fn operation(kept: Kept) -> Operation {
+    let statement = &kept.statement;
     let (name, inputs, outputs) =
         (statement.kind(), statement.reads().count(), statement.outputs.len());
     let (stand_in, registered) = statement.stand_in.get().cloned().unzip();
@@ -225,8 +236,7 @@ fn operation(statement: &Arc<Statement>, results: Vec<proto::ValueInfo>) -> Oper
     let op = stand_in.unwrap_or_else(|| {
         Arc::new(Composite { name: name.clone(), inputs, outputs, recipe: statement.clone() })
     });
-    let (kept, labels) =
-        (Kept { statement: statement.clone(), results }, statement.outputs.clone());
+    let labels = statement.outputs.clone();
     Operation { front_end: Some(Arc::new(kept)), labels, ..Operation::new(op, &name, attrs) }
 }
 

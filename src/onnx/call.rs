@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::ops::Index;
 
 use super::model::{Attribute, Body, Statement};
+use super::operators::selected;
 use super::registry::{Entry, Lower};
 use super::tensors::element_type;
-use crate::base::{DType, Error, Result};
+use crate::base::{DType, Error, Result, Spec};
 use crate::builtins::layers::window::LIMIT;
 use crate::lowering::{Lowering, Recipe, Value, check_rank};
+use crate::operator::Specs;
 
 /// A node with its inputs, which fit its signature. `call[0]` is an input that cannot be left out.
 pub(super) struct Call<'a> {
@@ -25,6 +27,12 @@ impl Recipe for Statement {
             body.statements.iter().any(|inner| inner.kind() == kind || inner.encloses(kind))
         };
         self.attributes.values().any(|value| matches!(value, Attribute::Graph(body) if has(body)))
+    }
+
+    fn assume(&self, inputs: &[Spec], length: usize) -> Option<Specs> {
+        self.entry.as_ref().ok()?;
+        let outputs = selected(self, inputs.first()?, length)?;
+        Some(outputs.get(..self.outputs.len())?.iter().cloned().collect())
     }
 
     fn lower<'a>(&'a self, to: &'a Lowering, given: &[Value<'a>]) -> Result<Vec<Value<'a>>> {

@@ -50,6 +50,8 @@ pub(super) struct Model {
     pub(super) graph: Option<Bytes>,
     #[prost(message, repeated, tag = "8")]
     pub(super) opset_import: Vec<OperatorSet>,
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    pub(super) metadata_props: Vec<Bytes>,
     #[prost(bytes = "bytes", repeated, tag = "25")]
     pub(super) functions: Vec<Bytes>,
 }

@@ -55,6 +55,22 @@ fn versions(sets: &[proto::OperatorSet]) -> Rc<HashMap<String, i64>> {
     Rc::new(sets.iter().map(|set| (domain(&set.domain).to_owned(), set.version)).collect())
 }
 
+/// What a file is that starts as no model can.
+fn other_format(content: &[u8]) -> Option<&'static str> {
+    Some(match content {
+        [] => "it is empty",
+        [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it first",
+        [b'P', b'K', 3, 4, ..] => {
+            "it is a zip archive, such as PyTorch saves; unpack it, or export the model as ONNX"
+        }
+        [b'{', ..] => "it is JSON, not ONNX; load_graph reads MXNet's graphs",
+        [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => {
+            "it is safetensors, with weights but no graph; load_arrays reads it"
+        }
+        _ => return None,
+    })
+}
+
 struct Function {
     proto: proto::Function,
     versions: Rc<HashMap<String, i64>>,
@@ -64,11 +80,15 @@ struct Function {
 /// The arrays that a graph starts with. One of a type that we lack is `None`.
 pub(super) type Initializers = Vec<(String, Option<Stored>)>;
 
+/// What a model says of itself, such as the names of its classes.
+pub(super) type Metadata = Arc<BTreeMap<String, String>>;
+
 pub(super) struct Reader {
     pub(super) files: Files,
     pub(super) lacks: Lacks,
     /// The nodes, at any depth, for which another operator could stand in.
     pub(super) foreign: Vec<Arc<Statement>>,
+    pub(super) metadata: Metadata,
     /// By domain, name and overload.
     functions: HashMap<[String; 3], Rc<Function>>,
     calls: usize,
@@ -78,6 +98,9 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn read(files: Files) -> Result<(Reader, Body, Initializers)> {
+        if let Some(reason) = other_format(&files.content) {
+            return Err(Error::argument(reason));
+        }
         let model: proto::Model = decode(&files.content).map_err(|error| {
             proto::last_part(&files.content).into_iter().fold(error, |error, part| error.at(part))
         })?;
@@ -99,8 +122,11 @@ impl Reader {
             functions.insert(key, Rc::new(Function { proto, versions, bytes: bytes.len() }));
         }
         let allowance = (16 << 20) + 16 * model.functions.iter().map(Bytes::len).sum::<usize>();
+        let pairs = model.metadata_props.iter().map(decode::<proto::Pair>);
+        let pairs = pairs.map(|pair| pair.map(|pair| (pair.key, pair.value)));
+        let metadata = Arc::new(pairs.collect::<Result<_>>().map_err(|e| e.at("its metadata"))?);
         let (lacks, foreign) = Default::default();
-        let mut reader = Reader { files, lacks, foreign, functions, calls: 0, allowance };
+        let mut reader = Reader { files, lacks, foreign, metadata, functions, calls: 0, allowance };
         let (body, initializers) = reader.graph(&graph, &scope, 0)?;
         // The pages that were mapped make room for the weights.
         reader.files.content = Bytes::new();

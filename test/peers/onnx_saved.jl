@@ -3,6 +3,7 @@
 using NativeOps, Random, Test
 
 include("../support/onnx.jl")
+include("../support/protobuf.jl")
 
 # ONNX has no operator for these, or for some of their samples.
 const UNSAVED = ["_contrib_MultiBoxTarget", "erfinv", "gamma", "gammaln"]
@@ -65,6 +66,21 @@ end
     submit("checkpoint", load_checkpoint(prefix, 0)..., inputs; data = (8, 8, 3, :batch))
     again, _ = load_onnx(file("checkpoint", "saved"))
     @test only(values(infer_shape(again; data = (8, 8, 3, 7)).outputs)) == (3, 7)
+end
+
+@testset "a replaced node after NonZero" begin
+    nodes = node.(("at = NonZero x", "z = Gather x at", "y = Neg z"))
+    net, params = load_onnx(model_file(
+        (1 .=> nodes)...,
+        11 => declare("x", 1),
+        12 => declare("y", 1),
+    ))
+    changed = replace(
+        net,
+        "Neg" => z -> softmax(permutedims(z, (2, 1)); dims = 2)[:, 2:end] ./ 2,
+    )
+    submit("nonzero", changed, params, Dict(:x => Float32[1, 0, -2, 0, 3, 4, 0, 5]))
+    @test size(only(load_arrays(file("nonzero", "safetensors")))) == (1, 4)
 end
 
 @testset "ONNX Runtime agrees" begin

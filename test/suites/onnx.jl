@@ -1,6 +1,8 @@
 # ONNX files and `replace`, from Julia. test/peers compares the operators with ONNX Runtime's.
 
+include("../support/children.jl")
 include("../support/errors.jl")
+include("../support/protobuf.jl")
 
 @kwdef struct Shift <: NativeOp
     by::Float32 = 1
@@ -63,6 +65,10 @@ end
     failed = operator("take"; mode = "raise")(W[:w], NDArray(Float32[0, 9]))
     @test unsaved(layer(), (; w = failed); x = (2, 2)) isa OperatorError
     @test read(path, String) == "old"
+    astray = caught(
+        () -> save_onnx(joinpath(tempname(), "net.onnx"), layer(), W; x = (2, 2)),
+    )
+    @test says(astray, ArgumentError, "its folder does not exist")
     @test says(caught(() -> load_onnx(path)), ArgumentError, path)
 end
 
@@ -86,6 +92,7 @@ end
         "no Relu node",
         "relu",
     )
+    @test says(caught(() -> replace(twice, "act" => -)), ArgumentError, "Symbol(\"act\")")
     @test says(caught(() -> replace(twice, :w => -)), ArgumentError, "variable")
     @test says(
         caught(() -> replace(twice, :act => Returns(1))),
@@ -140,24 +147,6 @@ end
     )
 end
 
-# The bytes of a small protocol buffer, from the number and the value of each field.
-varint(n::Int) = n < 128 ? UInt8[n] : UInt8[n % 128 + 128; varint(n >> 7)]
-field(number::Int, value::Int) = [varint(8number); varint(value)]
-field(number::Int, text::String) = field(number, collect(codeunits(text)))
-field(number::Int, bytes::Vector{UInt8}) = [
-    varint(8number + 2)
-    varint(length(bytes))
-    bytes
-]
-message(fields::Pair...) = reduce(
-    vcat,
-    [field(number, value) for (number, value) in fields],
-)
-declare(name, type) = message(
-    1 => name,
-    2 => message(1 => message(1 => type, 2 => message(1 => message(2 => name)))),
-)
-
 struct Twice <: NativeOp end
 NativeOps.infer_shape(::Twice, (x,)) = ([x], [(2 * only(x),)])
 NativeOps.forward(::Twice, (x,), (y,)) = y .= [x; x .* x]
@@ -206,4 +195,108 @@ NativeOps.forward(::Twice, (x,), (y,)) = y .= [x; x .* x]
             "inside it",
         )
     end
+end
+
+@testset "free lengths are not taken for each other" begin
+    x, a = Variable(:x), reshape(Float32.(1:6), 2, 3)
+    net = operator("reshape_like")(x .+ Variable(:y), permutedims(x, (2, 1)))
+    path, unnamed = tempname(), (Symbol(""), Symbol(""))
+    for (x, y) in (((:a, :b), (:c, :b)), ((:a, :b), (:c, :d)), (unnamed, unnamed))
+        save_onnx(path, net; x, y)
+        @test Array(first(load_onnx(path))(; x = a, y = a)) == reshape(2a, 3, 2)
+    end
+end
+
+@testset "saving after a size that the data decides" begin
+    chosen(nodes...) = first(load_onnx(model_file(
+        (1 .=> nodes)...,
+        1 => node("y = Neg z"),
+        11 => declare("x", 1),
+        12 => declare("y", 1),
+    )))
+    found = chosen(node("at = NonZero x"), node("row = Gather x at"), node("z = Abs row"))
+    compressed = chosen(
+        node("on = Cast x", "to" => 9),
+        node("z = Compress x on", "axis" => 0),
+    )
+    distinct, path = chosen(node("z = Unique x")), tempname()
+    centred(z) = (row = reshape(z, 1, :); row .- sum(row) .+ 2row[:, end:-1:1])
+    for net in (found, compressed, distinct), sizes in ((;), (; x = (6,)))
+        changed = replace(net, "Neg" => centred)
+        save_onnx(path, changed; sizes...)
+        saved, _ = load_onnx(path)
+        for x in (Float32[0, 0, 5, 0, 0, 0], Float32[1, 0, -2, 7, 7, 3])
+            @test Array(saved(; x)) == Array(changed(; x))
+        end
+    end
+    @test only(values(infer_shape(found; x = (6,)).outputs)) == (nothing, 1)
+
+    both = chosen(
+        node("a = Unique x"),
+        node("at = NonZero x"),
+        node("b = Gather x at"),
+        node("z = Add a b"),
+    )
+    cut = replace(both, "Add" => (a, b) -> operator("slice_like")(a, vec(b)))
+    @test says(caught(() -> save_onnx(path, cut)), ArgumentError, "several lengths")
+end
+
+@testset "a saved file keeps its metadata and the order of its inputs" begin
+    path = model_file(
+        1 => node("y = Sub b a"),
+        11 => declare("a", 1),
+        11 => declare("b", 1),
+        12 => declare("y", 1),
+    )
+    classes = message(14 => message(1 => "classes", 2 => "cat, dog"))
+    write(path, [read(path); classes])
+    save_onnx(path, 2 .* first(load_onnx(path)))
+    a, b, note = (
+        findfirst(part, read(path))
+        for part in (declare("a", 1), declare("b", 1), classes)
+    )
+    @test note !== nothing && first(a) < first(b)
+end
+
+@testset "a file gets no node with two types of float" begin
+    net, params = reloaded(layer() .+ Variable(:x))
+    wide = replace(net, "Relu" => x -> Float64.(x))
+    @test Array(wide(params; x = X)) == [2 -4; -5 6]
+    @test says(
+        caught(() -> save_onnx(tempname(), wide, params)),
+        ArgumentError,
+        "(Add)",
+        "Float64 and Float32",
+    )
+    @test says(
+        caught(() -> save_onnx(tempname(), net, (; w = ones(2, 2)))),
+        ArgumentError,
+        "(MatMul)",
+        "one type",
+    )
+end
+
+@testset "a file of another kind is named as that" begin
+    path = tempname()
+    for (content, words, readers) in (
+            (
+                "version https://git-lfs.github.com/spec/v1\n",
+                "git lfs pull",
+                (load_onnx, load_arrays, load_graph),
+            ),
+            ("\n<!DOCTYPE html>\n<html>", "web page", (load_onnx, load_arrays, load_graph)),
+            ("\x1f\x8b\x08", "gzip", (load_onnx,)),
+            ("PK\x03\x04", "zip archive", (load_onnx,)),
+            ("{\"nodes\": []}", "load_graph", (load_onnx,)),
+            ("\x08\0\0\0\0\0\0\0{\"a\": 1}", "load_arrays", (load_onnx,)),
+            ("", "empty", (load_onnx,)),
+        ), reader in readers
+        write(path, content)
+        @test says(caught(() -> reader(path)), ArgumentError, path, words)
+    end
+    @test says(caught(() -> load_onnx(tempdir())), ArgumentError, "a folder")
+end
+
+@testset "bad files under a cap on memory" begin
+    @test passes(`$(joinpath(@__DIR__, "..", "children", "onnx.jl"))`)
 end

@@ -18,6 +18,7 @@ mod signal;
 mod windows;
 
 use super::registry::Entry;
+pub(super) use select::selected;
 
 pub(super) static FAMILIES: &[&[Entry]] = &[
     &attention::ENTRIES,

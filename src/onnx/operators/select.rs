@@ -2,9 +2,11 @@
 
 use std::cmp::Ordering;
 
-use crate::base::{DType, Error, Result};
+use crate::base::{DType, Error, Result, Shape, Spec};
+use crate::builtins::axes::resolve;
 use crate::lowering::{Value, suppress};
 use crate::onnx::call::{Call, length};
+use crate::onnx::model::{Attribute, Statement};
 use crate::onnx::registry::{Entry, many, one};
 
 #[rustfmt::skip]
@@ -15,6 +17,32 @@ pub(super) static ENTRIES: [Entry; 5] = [
     many("Unique", "x; axis:int sorted=1", unique),
     one("NonMaxSuppression", "#boxes:3 #scores:3 #most? #iou_threshold? #score_threshold?; center_point_box=0", non_maximum),
 ];
+
+/// The outputs of `node` if it is one of these, has `x` as its first input, and chooses `count` things.
+pub(in crate::onnx) fn selected(node: &Statement, x: &Spec, count: usize) -> Option<Vec<Spec>> {
+    let indices = |dims: &[usize]| Spec::new(DType::I64, dims);
+    // The chosen slices, and how many there were to choose from.
+    let slices = || {
+        let (mut shape, axis) = match node.attributes.get("axis") {
+            Some(&Attribute::Int(axis)) => {
+                (x.shape.clone(), resolve(axis as isize, &x.shape).ok()?)
+            }
+            _ => (Shape::from([x.shape.count()]), 0),
+        };
+        let all = std::mem::replace(&mut shape[axis], count);
+        Some((Spec::new(x.dtype, shape), all))
+    };
+    Some(match &*node.op_type {
+        "NonZero" => vec![indices(&[x.shape.rank().max(1), count])],
+        "NonMaxSuppression" => vec![indices(&[count, 3])],
+        "Compress" => vec![slices()?.0],
+        "Unique" => {
+            let (y, all) = slices()?;
+            vec![y, indices(&[count]), indices(&[all]), indices(&[count])]
+        }
+        _ => return None,
+    })
+}
 
 fn top<'a>(n: &Call<'a>) -> Result<Vec<Value<'a>>> {
     let k = n.get(1).map(Value::read_int).transpose()?.or(n.maybe_int("k"));

@@ -1,5 +1,6 @@
 //! Writing the bytes of a model. Weights go from their own memory to the disk.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -40,6 +41,7 @@ impl Export {
         nodes: Nodes,
         mut graph: proto::Graph,
         weights: Vec<(String, usize)>,
+        metadata: BTreeMap<String, String>,
     ) -> Export {
         // The oldest format that has the opset, so that as many readers as possible take the file.
         let ir_version = 7 + [15, 19, 21, 23, 24, 25, 28]
@@ -55,6 +57,10 @@ impl Export {
             ir_version,
             producer_name: "NativeOps".into(),
             opset_import: opset_import.collect(),
+            metadata_props: metadata
+                .into_iter()
+                .map(|(key, value)| proto::Pair { key, value }.encode_to_vec().into())
+                .collect(),
             ..Default::default()
         };
         graph.name = "main".into();

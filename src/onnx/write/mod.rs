@@ -15,11 +15,12 @@ mod selection;
 mod sizes;
 mod translate;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use prost::Message;
 
-use super::build::{DIMENSION_NAMES, Kept};
+use super::build::{DIMENSION_NAMES, Kept, POSITION};
 use super::model::{Attribute, Statement};
 use super::proto;
 use super::tensors::code;
@@ -108,6 +109,26 @@ fn foreign(node: &Node, (domain, op_type, attributes): &Form) -> Statement {
     statement
 }
 
+/// Operators whose floats must all have one type in a file, as must their integers. We promote them.
+#[rustfmt::skip]
+const OF_ONE_TYPE: &[&str] = &[
+    "Add", "Clip", "Concat", "Conv", "ConvTranspose", "Div", "Einsum", "Equal", "GRU", "Gemm", "Greater",
+    "GreaterOrEqual", "GroupNormalization", "InstanceNormalization", "LSTM", "LayerNormalization", "Less",
+    "LessOrEqual", "MatMul", "Max", "Mean", "Min", "Mod", "Mul", "PRelu", "RNN", "Range", "Sub", "Sum", "Where",
+];
+
+/// Refuses a loaded node to which a changed weight or a replaced node has brought a second type.
+fn check_types(statement: &Statement, inputs: &[&Spec]) -> Result<()> {
+    let types = || inputs.iter().map(|x| x.dtype).filter(|&dtype| dtype != DType::Bool);
+    let first = |dtype: DType| types().find(|other| other.is_float() == dtype.is_float());
+    match types().filter_map(|own| Some((first(own)?, own))).find(|(a, b)| a != b) {
+        Some((a, b)) if OF_ONE_TYPE.contains(&&*statement.kind()) => Err(Error::argument(format!(
+            "its inputs hold {a} and {b}, but ONNX needs one type; convert the weight or the replaced node that differs"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// The version of each domain that the loaded nodes have.
 fn versions<'a>(nodes: impl Iterator<Item = &'a Node>) -> Result<BTreeMap<String, i64>> {
     let mut versions = BTreeMap::new();
@@ -188,7 +209,12 @@ impl Export {
                 missing[0]
             )));
         }
+        // A program may pass the inputs by their positions.
+        inputs.sort_by_key(|(_, node, _)| {
+            node.annotations.get(POSITION).and_then(|text| text.parse().ok()).unwrap_or(usize::MAX)
+        });
         let trials = Trials::new(
+            topology,
             inferences,
             inputs.iter().map(|&(edge, node, dims)| (edge, &*node.name, dims)),
             failure,
@@ -227,7 +253,12 @@ impl Export {
             );
             match (forms.get(&position), kept(node), operation.constant()) {
                 (Some(form), ..) => nodes.add(&foreign(node, form), &node.name, &inputs, &outputs),
-                (_, Some(kept), _) => nodes.add(&kept.statement, &node.name, &inputs, &outputs),
+                (_, Some(kept), _) => {
+                    let specs = topology.inputs[position].iter().flat_map(|&x| trials.any_spec(x));
+                    let mixed = check_types(&kept.statement, &Vec::from_iter(specs));
+                    faults.extend(mixed.err().map(|error| format!("\n  {node}: {error}")));
+                    nodes.add(&kept.statement, &node.name, &inputs, &outputs);
+                }
                 (.., Some(constant)) => {
                     nodes.initializers.borrow_mut().push((outputs[0].clone(), constant.clone()))
                 }
@@ -251,6 +282,10 @@ impl Export {
             )));
         }
         copies.iter().for_each(|(head, name)| nodes.rename(&names[head], name));
-        Ok(Export::from_parts(nodes, body, weights))
+        let mut seen = HashSet::new();
+        let metadata = needed().filter_map(|(_, node)| Some(&kept(node)?.metadata));
+        let metadata = metadata.filter(|own| seen.insert(Arc::as_ptr(own)));
+        let metadata = metadata.flat_map(|own| BTreeMap::clone(own)).collect();
+        Ok(Export::from_parts(nodes, body, weights, metadata))
     }
 }

@@ -1,9 +1,11 @@
 //! What the trials say of a graph's sizes.
 
+use std::collections::BTreeSet;
+
 use super::Dimension;
 use super::nodes::Nodes;
 use crate::base::{Error, Result, Shape, Spec};
-use crate::graph::{Edge, Inference};
+use crate::graph::{Edge, Inference, Topology};
 use crate::lowering::Lowered;
 use crate::operator::Op;
 
@@ -19,6 +21,8 @@ pub(super) struct Trials<'a> {
     inferences: &'a [&'a Inference],
     free: Vec<Free<'a>>,
     failure: Option<String>,
+    /// For each node, up to two of those that it follows and whose lengths the data decides.
+    deciders: Vec<BTreeSet<usize>>,
 }
 
 /// The shape of one array in each trial.
@@ -40,6 +44,7 @@ pub(super) fn varies() -> Error {
 
 impl<'a> Trials<'a> {
     pub(super) fn new(
+        topology: &Topology,
         inferences: &'a [&'a Inference],
         inputs: impl Iterator<Item = (Edge, &'a str, &'a [Dimension])>,
         failure: Option<String>,
@@ -48,7 +53,27 @@ impl<'a> Trials<'a> {
             let open = dims.iter().enumerate().filter(|(_, (len, _))| len.is_none());
             open.map(move |(axis, (_, name))| Free { edge, input, axis, name })
         });
-        Trials { inferences, free: free.collect(), failure }
+        let mut deciders = Vec::<BTreeSet<usize>>::new();
+        for (node, edges) in topology.inputs.iter().enumerate() {
+            let own = inferences.iter().any(|trial| trial.assumed.contains(&node)).then_some(node);
+            let all = edges.iter().flat_map(|edge| &deciders[edge.node]).copied().chain(own);
+            deciders.push(BTreeSet::from_iter(all).into_iter().take(2).collect());
+        }
+        Trials { inferences, free: free.collect(), failure, deciders }
+    }
+
+    /// A trial has one length for all that the data decides. So a node after two of those must not
+    /// have two lengths that vary, since they could be taken for each other.
+    pub(super) fn check_distinct<'b>(
+        &self,
+        node: usize,
+        inputs: impl Iterator<Item = &'b Shapes>,
+    ) -> Result<()> {
+        let varying = |x: &Shapes| (0..x[0].rank()).filter(|&at| fixed(x, at).is_none()).count();
+        if self.deciders[node].len() > 1 && inputs.map(varying).sum::<usize>() > 1 {
+            return Err(Error::argument("it combines several lengths that the data decides"));
+        }
+        Ok(())
     }
 
     /// Why the shape of a value is not known.

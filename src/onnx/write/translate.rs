@@ -10,6 +10,7 @@ use crate::builtins::axes::{position, resolve};
 use crate::builtins::concat::{Concat, Split};
 use crate::builtins::create::{Create, Values};
 use crate::builtins::cumsum::Cumsum;
+use crate::builtins::elementwise::Elementwise;
 use crate::builtins::gather::{Form, Gather, OneHot};
 use crate::builtins::product::{Dense, Dot};
 use crate::builtins::rearrange::{Plan, Rearrange, cut};
@@ -69,6 +70,9 @@ pub(super) fn translate(
     let (translation, first) =
         (Translation { nodes, trials, inputs, y }, nodes.list.borrow().len());
     let op: &dyn Any = &**trials.op(position).unwrap_or(&operation.op);
+    if !op.is::<Elementwise>() && !op.is::<Concat>() {
+        trials.check_distinct(position, translation.inputs.iter().map(|x| &x.shapes))?;
+    }
     nodes.stem.replace(node.name.clone());
     let results = match trials.lowered(position) {
         Some(calls) => translation
