@@ -48,7 +48,9 @@ end
         :input_lengths => [15],
         :scales => Float32[0, 1, 0],
     )
-    submit("piper", load_onnx(file("piper", "onnx"))..., inputs)
+    net, params = load_onnx(file("piper", "onnx"))
+    submit("piper", net, params, inputs)
+    submit("softer", replace(net, "Tanh" => x -> tanh.(x ./ 2)), params, inputs)
     @test length(only(values(load_arrays(file("piper", "safetensors"))))) > 1000
 end
 

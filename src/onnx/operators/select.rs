@@ -18,7 +18,7 @@ pub(super) static ENTRIES: [Entry; 5] = [
     one("NonMaxSuppression", "#boxes:3 #scores:3 #most? #iou_threshold? #score_threshold?; center_point_box=0", non_maximum),
 ];
 
-/// The outputs of `node` if it is one of these, has `x` as its first input, and chooses `count` things.
+/// The outputs of `node` if it is one of these or a `Range`, has `x` as its first input, and chooses `count` things.
 pub(in crate::onnx) fn selected(node: &Statement, x: &Spec, count: usize) -> Option<Vec<Spec>> {
     let indices = |dims: &[usize]| Spec::new(DType::I64, dims);
     // The chosen slices, and how many there were to choose from.
@@ -35,6 +35,7 @@ pub(in crate::onnx) fn selected(node: &Statement, x: &Spec, count: usize) -> Opt
     Some(match &*node.op_type {
         "NonZero" => vec![indices(&[x.shape.rank().max(1), count])],
         "NonMaxSuppression" => vec![indices(&[count, 3])],
+        "Range" => vec![Spec::new(x.dtype, [count])],
         "Compress" => vec![slices()?.0],
         "Unique" => {
             let (y, all) = slices()?;
