@@ -181,12 +181,17 @@ end
 
 ## Factorisations
 
+# Julia 1.10's `hasmethod` overlooks the keywords of a method that has an optional argument.
 function queued(
     f::typeof(LinearAlgebra.cholesky),
     a::AbstractMatrix,
-    ::LinearAlgebra.NoPivot = LinearAlgebra.NoPivot();
+    ::LinearAlgebra.NoPivot;
     check::Bool = true,
 )
+    return queued(f, a; check)
+end
+
+function queued(f::typeof(LinearAlgebra.cholesky), a::AbstractMatrix; check::Bool = true)
     LinearAlgebra.checksquare(a)
     x = on_engine(a)
     # Whoever turns the check off will ask `issuccess`, which takes the values.

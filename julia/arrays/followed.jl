@@ -90,6 +90,10 @@ let (; Cholesky, Diagonal, LU, Symmetric, UniformScaling) = LinearAlgebra
         (Union{Dense, Diagonals, Gathered{2}}, VecOrMat),
         (Matrix, Union{Dense, Diagonals}),
     )
+    if !MULTIPLIES_TRIANGLES_BY_MUL
+        Triangle = around(TRIANGLES[1:4], Union{NDArray, Matrix})
+        hook("*", (NDMatrix, Triangle), (Triangle, Ours))
+    end
     hook("*", (Union{NDMatrix, Row}, SparseNDArray{<:Any, 2}))
     hook("\\", (Union{Symmetries, Diagonals, Factor}, Union{VecOrMat, Ours}))
     hook("\\", (around((Symmetric, Cholesky, LU), Matrix), Ours))

@@ -43,6 +43,11 @@ declare_public(names::Tuple) = VERSION >= v"1.11" && eval(Expr(:public, names...
 # Whether this process is precompiling a package: this one, or one that uses it.
 is_precompiling() = ccall(:jl_generating_output, Cint, ()) == 1
 
+## Linear algebra
+
+# Whether a product with a triangular matrix comes to the `mul!` of five arguments.
+const MULTIPLIES_TRIANGLES_BY_MUL = VERSION >= v"1.11"
+
 ## Memory
 
 address_of(@nospecialize(x)) = @ccall jl_value_ptr(x::Any)::Ptr{Cvoid}
