@@ -40,8 +40,9 @@ const OPEN_TAPES = Ref(Vector{Any}(nothing, 8))
 const LAST_TAPE_KEY = Ref{UInt32}(0)
 const TAPES_LOCK = ReentrantLock()
 
-# Fresh memory costs more than filling it, so the entries of one small tape are kept for the next.
+# Fresh memory costs more than filling it, so the entries and gradients of one small tape are kept for the next.
 const SPARE_ENTRIES = Vector{Entry{Float64}}[]
+const SPARE_GRADS = Vector{Float64}[]
 const MOST_SPARE_ENTRIES = 1 << 20
 
 @inline slot_of(key::UInt32, table::Vector{Any}) = key & (length(table) - 1) + 1
@@ -106,7 +107,8 @@ end
 # Adds `count` copies of `entry`, and gives the index of the first.
 @inline function add_entries!(tape::Tape{S}, entry::Entry{S}, count::Int) where {S}
     first, last = tape.count + 1, Int32(tape.count + count)
-    last <= length(tape.entries) || resize!(tape.entries, max(2 * tape.count, last, 256))
+    last <= length(tape.entries) ||
+        resize!(tape.entries, min(max(2 * tape.count, last, 256), typemax(Int32)))
     for index in first:last
         @inbounds tape.entries[index] = entry
     end
@@ -127,7 +129,29 @@ end
 is_fixed_at(x::Real, value::Int) = x == value
 
 # The place of a number that follows from those at `a` and `b` with these slopes.
-@noinline function enter(a::Place, da::S, b::Place, db::S) where {S}
+@inline enter(a::Place, da::S, b::Place, db::S) where {S} = enter_any(a, da, b, db)
+
+# The usual case is inlined: the task's own tape has room, and has each operand that is no constant.
+@inline function enter(first::Place, da::Float64, second::Place, db::Float64)
+    a, a_key, b, b_key = first.index, first.key, second.index, second.key
+    if a_key == 0
+        b_key == 0 && return NOWHERE
+        a, a_key, da, b, b_key, db = b, b_key, db, a, a_key, da
+    end
+    tape = tape_of(a_key)
+    if tape isa Tape{Float64} && tape.key == a_key && tape.owner === current_task()
+        (; entries, count) = tape
+        is_usual = (da != 0) & ((b_key == 0) | (b_key == a_key) & (db != 0))
+        if is_usual & (max(a, b) <= count < length(entries))
+            @inbounds entries[count + 1] = Entry{Float64}(a, max(b, Int32(1)), da, db)
+            tape.count = count + 1
+            return Place((count + 1) % Int32, a_key)
+        end
+    end
+    return enter_any(Place(a, a_key), da, Place(b, b_key), db)
+end
+
+@noinline function enter_any(a::Place, da::S, b::Place, db::S) where {S}
     of_a = a === NOWHERE || is_fixed_at(da, 0) ? nothing : tape_of(S, a)
     of_b = b === NOWHERE || is_fixed_at(db, 0) ? nothing : tape_of(S, b)
     if of_a === nothing
@@ -150,6 +174,17 @@ end
     "it uses a number from another call that is being differentiated",
 )
 
+# Gives `f(grads)`, with a gradient of zero for each index of `tape`. It must not keep the vector.
+with_grads(f::F, tape::Tape{S}) where {F, S} = f(Base.zeros(S, tape.count))
+
+function with_grads(f::F, tape::Tape{Float64}) where {F}
+    grads = @lock TAPES_LOCK isempty(SPARE_GRADS) ? Float64[] : pop!(SPARE_GRADS)
+    result = f(fill!(resize!(grads, tape.count), 0))
+    is_small = length(grads) <= MOST_SPARE_ENTRIES
+    @lock TAPES_LOCK is_small && isempty(SPARE_GRADS) && push!(SPARE_GRADS, grads)
+    return result
+end
+
 # Passes the gradients in `grads`, one for each index, back to the start of the tape.
 function sweep!(grads::Vector{S}, tape::Tape{S}) where {S}
     last = length(grads)
@@ -166,8 +201,12 @@ function sweep!(grads::Vector{S}, entries::Vector{Entry{S}}, indices::StepRange)
     @inbounds for index in indices
         grad, entry = grads[index], entries[index]
         (entry.a == 1 || is_fixed_at(grad, 0)) && continue
-        grads[entry.a] += annul(grad * entry.da, grad)
-        entry.b == 1 || (grads[entry.b] += annul(grad * entry.db, grad))
+        grads[entry.a] = passed_on(grad, entry.da, grads[entry.a])
+        entry.b == 1 || (grads[entry.b] = passed_on(grad, entry.db, grads[entry.b]))
     end
     return grads
 end
+
+# A plain gradient of zero has been skipped, but a tracked one may still move.
+passed_on(grad::Float64, slope::Float64, total::Float64) = muladd(grad, slope, total)
+passed_on(grad::Real, slope::Real, total::Real) = total + annul(grad * slope, grad)

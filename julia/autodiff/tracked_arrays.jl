@@ -74,12 +74,13 @@ function pull_numbers(
         end
         ys = f(numbers)::Vector{Any}
         tape.turned_away && throw(NotOwner())
-        grads = Base.zeros(S, tape.count)
-        for (y, seed) in zip(filter(is_floats, ys), seeds)
-            add_at!(grads, indices_on(tape, y), seed)
+        found = with_grads(tape) do grads
+            for (y, seed) in zip(filter(is_floats, ys), seeds)
+                add_at!(grads, indices_on(tape, y), seed)
+            end
+            sweep!(grads, tape)
+            return Any[part_at(grads, firsts[i], size(xs[i])) for i in findall(wanted)]
         end
-        sweep!(grads, tape)
-        found = Any[part_at(grads, firsts[i], size(xs[i])) for i in findall(wanted)]
         return ys, placed(found, wanted)
     catch
         tape.turned_away || rethrow()

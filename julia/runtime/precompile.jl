@@ -60,7 +60,7 @@ function stop_bridge()
     close(BRIDGE.bell::Base.AsyncCondition)
     BRIDGE.bell, BRIDGE.lender = nothing, nothing
     BRIDGE.awake = BRIDGE.sleepers = BRIDGE.runners = BRIDGE.yielded = 0
-    foreach(empty!, (BRIDGE.idle, root_slots(), ROOTS.vacant, SPARE_ENTRIES))
+    foreach(empty!, (BRIDGE.idle, root_slots(), ROOTS.vacant, SPARE_ENTRIES, SPARE_GRADS))
     return nothing
 end
 
