@@ -2,6 +2,9 @@
 
 using Printf: @sprintf
 
+# The rows that the README repeats.
+const HEADLINE = split("roundtrip builtin mlp lenet resnet18 resnet50 mobilenet vit minilm")
+
 "One workload's contestants, with NativeOps first, their median times, and the setting that gave each."
 struct Outcome
     case::Case
@@ -95,7 +98,8 @@ function write_docs(root::String, outcomes::Vector{Outcome}, sections::Vector{St
     picture = "![The speed-ups of the table below, as bars](performance.svg)\n"
     write_figures(joinpath(root, "docs", "performance.md"), join([picture; sections], '\n'))
     lead = "Speed relative to the fastest of PyTorch, MXNet and JAX, or of ONNX Runtime and OpenVINO, on $(hardware()):\n\n"
-    headline = table([[outcome.case.name for outcome in main], times.(speedup.(main))])
+    shown = filter(outcome -> outcome.case.name in HEADLINE, main)
+    headline = table([[outcome.case.name for outcome in shown], times.(speedup.(shown))])
     write_figures(joinpath(root, "README.md"), lead * headline)
     return
 end
