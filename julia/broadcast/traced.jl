@@ -6,21 +6,14 @@ struct TracedKernel
     scalars::Vector{Any}
 end
 
-# By the types of an expression and of its elements. An entry lasts until a method is defined.
-const TRACED_KERNELS = IdDict{Any, Tuple{UInt, Union{Nothing, TracedKernel}}}()
-const TRACED_KERNELS_LOCK = ReentrantLock()
+# By the types of an expression and of its elements.
+const TRACED_KERNELS = WorldCache{Union{Nothing, TracedKernel}}()
 
 @nospecialize
 
 # The result of `bc` with elements of type `T`, on the device of `like`, or `nothing` if it has no kernel.
 function queue_traced(bc, T, like)
-    key, world = Pair{typeof(bc), T}, get_world_counter()
-    known = @lock TRACED_KERNELS_LOCK get(TRACED_KERNELS, key, nothing)
-    if known === nothing || known[1] != world
-        known = (world, traced_kernel(typeof(bc), T))
-        is_precompiling() || @lock TRACED_KERNELS_LOCK TRACED_KERNELS[key] = known
-    end
-    kernel = known[2]
+    kernel = cached(TRACED_KERNELS, Pair{typeof(bc), T}, traced_kernel, typeof(bc), T)
     kernel === nothing && return nothing
     arrays = Any[operand_at(bc, path) for path in kernel.arrays]
     for (index, x) in enumerate(arrays)

@@ -72,19 +72,39 @@ element_of(x) = inferencebarrier(nothing)::eltype(x)
 element_of(x::RefValue) = x[]
 element_of(bc::Broadcasted) = bc.f(map(element_of, bc.args)...)
 
-# What the functions of an expression may do with mutable state, by the type of the expression. An
-# entry lasts until a method is defined.
-const STATE_USES = Base.IdDict{Any, Tuple{UInt, StateUse}}()
-const STATE_USES_LOCK = ReentrantLock()
+# What has been worked out about types of expressions. An entry lasts until a method is defined.
+struct WorldCache{V}
+    entries::IdDict{Any, Tuple{UInt, V}}
+    lock::ReentrantLock
+end
+
+WorldCache{V}() where {V} = WorldCache{V}(IdDict{Any, Tuple{UInt, V}}(), ReentrantLock())
+
+# `work_out(arguments...)`, which must depend on nothing but `key` and the methods.
+function cached(
+    cache::WorldCache{V},
+    @nospecialize(key),
+    work_out::F,
+    @nospecialize(arguments...),
+) where {V, F}
+    world = get_world_counter()
+    known = @lock cache.lock get(cache.entries, key, nothing)
+    known !== nothing && known[1] == world && return known[2]
+    value = work_out(arguments...)::V
+    is_precompiling() || @lock cache.lock cache.entries[key] = (world, value)
+    return value
+end
+
+# What the functions of an expression may do with mutable state.
+const STATE_USES = WorldCache{StateUse}()
 
 Base.@nospecializeinfer function state_use(@nospecialize(x))
     x isa Broadcasted || return STATELESS
-    world = get_world_counter()
-    known = @lock STATE_USES_LOCK get(STATE_USES, typeof(x), nothing)
-    known !== nothing && known[1] == world && return known[2]
-    use = maximum(state_use, operands_of(x); init = own_state_use(x))::StateUse
-    is_precompiling() || @lock STATE_USES_LOCK STATE_USES[typeof(x)] = (world, use)
-    return use
+    return cached(STATE_USES, typeof(x), deepest_state_use, x)
+end
+
+Base.@nospecializeinfer function deepest_state_use(@nospecialize(bc))
+    return maximum(state_use, operands_of(bc); init = own_state_use(bc))
 end
 
 # The same for the outermost function alone.

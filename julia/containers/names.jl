@@ -18,10 +18,14 @@ prefixed(prefix::Symbol, name::Symbol) = made_name(
 function child_name(parent::Symbol, @nospecialize(key))
     key isa Int &&
         key > 0 &&
-        return made_name(() -> Symbol(parent, '[', key, ']'), (parent, ROOT_NAME, key))
+        return made_name(() -> spelled_child(parent, key), (parent, ROOT_NAME, key))
     key isa Symbol &&
         parent !== ROOT_NAME &&
-        return made_name(() -> Symbol(parent, '.', key), (parent, key, -1))
+        return made_name(() -> spelled_child(parent, key), (parent, key, -1))
+    return spelled_child(parent, key)
+end
+
+function spelled_child(parent::Symbol, @nospecialize(key))
     if key isa Union{Symbol, AbstractString}
         return (parent === ROOT_NAME ? Symbol(key) : Symbol(parent, '.', key))::Symbol
     end

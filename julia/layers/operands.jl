@@ -15,7 +15,7 @@ end
 # Calls an operator of `src/mxnet/operators/nnlib/` on those `inputs` that are not `nothing`.
 function layer(name::Symbol, @nospecialize(inputs...); attributes...)
     given = filter(!isnothing, inputs)
-    op = builtin(String(Symbol(:_nativeops_, name)); attributes...)
+    op = builtin("_nativeops_$name"; attributes...)
     is_symbolic(name, given, nothing) && return compose(op, given, nothing)
     has_tracked(given) && return op(given...)
     return op(as_ndarrays(name, given)...)

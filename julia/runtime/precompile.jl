@@ -6,10 +6,7 @@ struct DerivedRehearsal <: NativeOp end
 
 list_arguments(::Rehearsal{2}) = ["data", "label"]
 infer_shape(::Rehearsal{2}, (data, label)) = ([data, (data[end],)], [data])
-forward(::Union{Rehearsal, DerivedRehearsal}, in_data, out_data) = out_data[1] .= in_data[
-    1,
-] .+
-    1
+forward(::Union{Rehearsal, DerivedRehearsal}, xs, ys) = ys[1] .= xs[1] .+ 1
 backward(::Rehearsal, out_grad, in_data, out_data, in_grad) = in_grad[1] .= out_grad[1]
 
 function rehearse(::Type{T}) where {T}
