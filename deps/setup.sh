@@ -9,6 +9,7 @@
 #   deps/setup.sh mpich          MPICH's mpirun, from conda-forge
 #   deps/setup.sh lint           fatou, the Julia linter and formatter
 #   deps/setup.sh nvrtc          a value for CUDA_HOME that has NVRTC, CUDA's run-time compiler
+#   deps/setup.sh cudnn          a value for CUDA_HOME that has cuDNN, with CUDA 13's NVRTC and headers
 #   deps/setup.sh openvino       a Python with OpenVINO
 #   deps/setup.sh fashion-mnist  the folder of Debian's Fashion-MNIST files
 #
@@ -123,6 +124,7 @@ jax) provide jax bin/python pip_create '3\.1[1-9]' 'jax>=0.10' ;;
 onnx) provide onnx bin/python pip_create '3\.1[1-9]' onnx==1.24.0 onnxruntime==1.32.0 safetensors ;;
 exporters) provide exporters bin/python vision_create timm==1.0.32 transformers==5.27.1 onnxscript==0.7.2 ;;
 nvrtc) provide nvrtc . conda_create "Install one of them, or set CUDA_HOME to a CUDA toolkit." cuda-nvrtc=12 ;;
+cudnn) provide cudnn . conda_create "Install one of them." cudnn=9 'cuda-version>=13.1,<14' cuda-cudart-dev ;;
 gluon)
     provide gluon bin/python gluon_create gluoncv==0.10.5.post0 gluonnlp==0.10.0 mxnet==1.9.1 numpy==1.23.5 \
         'cython<3' matplotlib opencv-python-headless==4.10.0.84 portalocker scipy tqdm yacs
