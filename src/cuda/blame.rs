@@ -6,6 +6,7 @@ use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUresult};
 
 use super::driver::describe;
+use super::fault::FAULT;
 use super::{Gpu, Stream};
 use crate::base::{Error, Failure, Phase, Result};
 
@@ -46,23 +47,29 @@ impl Stream {
         status.result().err().filter(|_| status != CUresult::CUDA_ERROR_NOT_READY)
     }
 
-    /// The device's fault if it has one, since that explains any failure, and otherwise `error`.
+    /// The process's fault if it has one, since that explains any failure, and otherwise `error`.
     pub(super) fn blame(&self, error: Error) -> Error {
-        let Gpu { faults, ordinal, .. } = self.gpu();
         let Some(sticky) = self.sticky_error() else { return error };
         let record = || {
-            let cause = Error::runtime(format!(
-                "{}; the arrays on gpu({ordinal}) are lost, and CUDA cannot use it again until the \
+            let cause = format!(
+                "{}; the arrays on every GPU are lost, and CUDA cannot be used again until the \
                  process restarts",
                 describe(sticky)
-            ));
-            match faults.unfinished().launches.front().cloned() {
-                Some((op, phase)) => {
-                    Error::Operator(Arc::new(Failure::new(op, phase, cause, vec![])))
+            );
+            // The fault may have been on any device.
+            let oldest = |gpu: &Gpu| gpu.faults.unfinished().launches.front().cloned();
+            match &Vec::from_iter(Gpu::started().filter_map(oldest))[..] {
+                [] => Error::runtime(cause),
+                [(op, phase)] => {
+                    let failure = Failure::new(op.clone(), *phase, Error::runtime(cause), vec![]);
+                    Error::Operator(Arc::new(failure))
                 }
-                None => cause,
+                several => {
+                    let names = Vec::from_iter(several.iter().map(|(op, _)| op.as_str()));
+                    Error::runtime(format!("{} faulted: {cause}", names.join(" or ")))
+                }
             }
         };
-        faults.fault.get_or_init(record).clone()
+        FAULT.get_or_init(record).clone()
     }
 }

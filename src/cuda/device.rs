@@ -12,8 +12,8 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::driver::{self, Properties, describe};
-use super::fault::Faults;
-use super::{blas, nvrtc};
+use super::fault::{FAULT, Faults};
+use super::{blas, cudnn, nvrtc};
 use crate::base::{Error, Result};
 
 /// A kernel that is loaded on one device, for the rest of the process.
@@ -35,11 +35,12 @@ pub(crate) struct Gpu {
     pub(super) stream: sys::CUstream,
     pub(super) faults: Faults,
     pub(super) blas: Mutex<Option<blas::Handle>>,
+    pub(super) cudnn: Mutex<Option<cudnn::Handle>>,
     functions: Mutex<HashMap<Vec<u8>, Arc<OnceCell<Function>>>>,
     deferred: Sender<Deferred>,
 }
 
-// SAFETY: the driver's handles may be used from any thread, and cuBLAS's is behind a lock.
+// SAFETY: the driver's handles may be used from any thread, and the libraries' are behind locks.
 unsafe impl Send for Gpu {}
 // SAFETY: as above.
 unsafe impl Sync for Gpu {}
@@ -81,8 +82,8 @@ impl Gpu {
         let serve = move || jobs.iter().for_each(|job| drop(catch_unwind(AssertUnwindSafe(job))));
         crate::base::process::spawn(&format!("gpu{ordinal}"), serve)
             .map_err(|error| failed(error.to_string()))?;
-        let (blas, functions) = (Mutex::default(), Mutex::default());
-        Ok(Gpu { ordinal, properties, context, stream, faults, blas, functions, deferred })
+        let (blas, cudnn, functions) = Default::default();
+        Ok(Gpu { ordinal, properties, context, stream, faults, blas, cudnn, functions, deferred })
     }
 
     /// Runs `job` on the device's own thread, the only one that may wait for the device for long.
@@ -90,9 +91,9 @@ impl Gpu {
         self.deferred.send(Box::new(job)).expect("the device's thread runs as long as the process");
     }
 
-    /// The fault that ended this device's work, if one has been noticed.
+    /// The fault that ended the work of all devices, if one has been noticed.
     pub(crate) fn fault(&self) -> Option<&Error> {
-        self.faults.fault.get()
+        FAULT.get()
     }
 
     /// The function that is cached under `key`. The first caller runs `load`, and others wait.

@@ -20,7 +20,7 @@ pub(crate) struct Properties {
 }
 
 struct Driver {
-    major_version: i32,
+    version: i32,
     devices: Vec<Properties>,
 }
 
@@ -46,7 +46,7 @@ static DRIVER: LazyLock<Result<Driver, String>> = LazyLock::new(|| {
         Ok(()) => {
             let count = result::device::get_count().map_err(failed)?;
             let devices = (0..count).map(properties).collect::<Result<_, _>>().map_err(failed)?;
-            Ok(Driver { major_version, devices })
+            Ok(Driver { version, devices })
         }
     }
 });
@@ -80,9 +80,14 @@ pub(super) fn device(ordinal: u16) -> Result<&'static Properties> {
     })
 }
 
-/// The major version of CUDA that the driver supports, if there is a driver.
-pub(super) fn major_version() -> Option<i32> {
-    DRIVER.as_ref().ok().map(|driver| driver.major_version)
+/// The version of CUDA that the driver supports, as 12040 for 12.4, if there is a driver.
+pub(super) fn version() -> Option<i32> {
+    DRIVER.as_ref().ok().map(|driver| driver.version)
+}
+
+/// Whether CUDA 13 has dropped one of the devices.
+pub(super) fn has_old_device() -> bool {
+    devices().iter().any(|device| device.architecture < super::nvrtc::DEFAULT_ARCHITECTURE)
 }
 
 /// The driver's own words for `error`, and its name.

@@ -15,6 +15,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::base::{Error, Phase, Result};
 
+/// CUDA's error is for the whole process, whichever device it happened on.
+pub(super) static FAULT: OnceLock<Error> = OnceLock::new();
+
 /// The watched launches that may not have finished, oldest first.
 #[derive(Default)]
 pub(super) struct Suspects {
@@ -30,7 +33,6 @@ pub(super) struct Faults {
     /// Keeps a launch and its count next to each other on the stream.
     pub(super) turn: Mutex<()>,
     suspects: Mutex<Suspects>,
-    pub(super) fault: OnceLock<Error>,
 }
 
 impl Faults {
@@ -45,8 +47,8 @@ impl Faults {
             host.cast::<u32>().write(0);
             AtomicU32::from_ptr(host.cast())
         };
-        let (turn, suspects, fault) = Default::default();
-        Ok(Faults { finished, finished_on_device, turn, suspects, fault })
+        let (turn, suspects) = Default::default();
+        Ok(Faults { finished, finished_on_device, turn, suspects })
     }
 
     pub(super) fn unfinished(&self) -> MutexGuard<'_, Suspects> {

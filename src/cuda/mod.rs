@@ -8,11 +8,12 @@
 //! - **The current context** belongs to a thread. A [`Stream`] pushes the device's primary context
 //!   and pops it when dropped, so any thread can enqueue, and other users of CUDA are undisturbed.
 //! - **Waiting** happens on the device's own thread ([`Gpu::defer`]), and on an event.
-//! - **A fault is sticky.** Once a kernel has faulted, every call in that context fails for the rest
+//! - **A fault is sticky.** Once a kernel has faulted, every call on every device fails for the rest
 //!   of the process. The first failing call records the fault, and every later one reports it.
 
 mod blame;
 pub(crate) mod blas;
+pub(crate) mod cudnn;
 mod device;
 mod driver;
 mod fault;

@@ -6,10 +6,12 @@ use std::sync::LazyLock;
 
 use cudarc::nvrtc::sys::nvrtcProgram;
 
+use super::driver;
 use super::library::{self, functions};
 use crate::base::{Error, Result};
 
-functions!(Nvrtc -> c_int {
+functions!(Nvrtc {
+    nvrtcVersion(*mut c_int, *mut c_int);
     nvrtcGetNumSupportedArchs(*mut c_int);
     nvrtcGetSupportedArchs(*mut c_int);
     nvrtcCreateProgram(
@@ -28,16 +30,51 @@ functions!(Nvrtc -> c_int {
     nvrtcGetCUBIN(nvrtcProgram, *mut c_char);
 });
 
-/// The library, and the architectures that it compiles for.
-static NVRTC: LazyLock<Result<(Nvrtc, Vec<i32>)>> = LazyLock::new(|| {
-    let nvrtc = Nvrtc::load(library::open("nvrtc", "cuda-nvrtc")?)?;
-    let mut count = 0;
-    // SAFETY: the pointer is to a local.
-    check(unsafe { (nvrtc.nvrtcGetNumSupportedArchs)(&mut count) })?;
-    let mut architectures = vec![0; count as usize];
-    // SAFETY: there is room for as many as it has just counted.
-    check(unsafe { (nvrtc.nvrtcGetSupportedArchs)(architectures.as_mut_ptr()) })?;
-    Ok((nvrtc, architectures))
+struct Compiler {
+    nvrtc: Nvrtc,
+    /// As 12040 for 12.4.
+    version: i32,
+    architectures: Vec<i32>,
+}
+
+impl Compiler {
+    fn load(library: &'static libloading::Library) -> Result<Compiler> {
+        let (nvrtc, [mut major, mut minor, mut count]) = (Nvrtc::load(library)?, [0; 3]);
+        // SAFETY: the pointers are to locals.
+        unsafe {
+            check((nvrtc.nvrtcVersion)(&mut major, &mut minor))?;
+            check((nvrtc.nvrtcGetNumSupportedArchs)(&mut count))?;
+        }
+        let mut architectures = vec![0; count as usize];
+        // SAFETY: there is room for as many as it has just counted.
+        check(unsafe { (nvrtc.nvrtcGetSupportedArchs)(architectures.as_mut_ptr()) })?;
+        Ok(Compiler { nvrtc, version: 1000 * major + 10 * minor, architectures })
+    }
+
+    /// What it compiles for, for a device of `architecture`. Anything older than the device means PTX.
+    fn target(&self, architecture: i32) -> Option<i32> {
+        self.architectures.iter().copied().filter(|known| *known <= architecture).max()
+    }
+
+    /// Machine code runs on any driver of the same major version, but PTX only on one that is at least
+    /// as new as the compiler.
+    fn serves(&self, architecture: i32) -> bool {
+        let reads_ptx = driver::version().is_some_and(|driver| driver >= self.version);
+        self.target(architecture).is_some_and(|target| target == architecture || reads_ptx)
+    }
+}
+
+/// The first that serves every device, or else the first that is installed.
+static NVRTC: LazyLock<Result<Compiler>> = LazyLock::new(|| {
+    let (names, mut first) = (library::versions("nvrtc"), None);
+    for compiler in library::installed(&names).map(Compiler::load) {
+        let serves = |c: &Compiler| driver::devices().iter().all(|d| c.serves(d.architecture));
+        if compiler.as_ref().is_ok_and(serves) {
+            return compiler;
+        }
+        first.get_or_insert(compiler);
+    }
+    first.unwrap_or_else(|| Err(library::missing(&names, "cuda-nvrtc")))
 });
 
 /// What code is compiled for when there is no device: the oldest that CUDA 13 supports.
@@ -97,18 +134,16 @@ pub(crate) fn compile(
     options: &[&str],
     architecture: i32,
 ) -> Result<Image> {
-    let (nvrtc, supported) = NVRTC.as_ref().map_err(Error::clone)?;
+    let compiler = NVRTC.as_ref().map_err(Error::clone)?;
     let text = |text: &str| CString::new(text).map_err(|_| Error::argument("it holds a NUL byte"));
-    // Machine code runs on any driver of the same major version. PTX is for a device that is newer
-    // than the compiler, and so has a driver that is newer too.
-    let Some(&target) = supported.iter().filter(|known| **known <= architecture).max() else {
+    let (nvrtc, Some(target)) = (&compiler.nvrtc, compiler.target(architecture)) else {
         return Err(Error::argument(format!(
             "this NVRTC does not support sm_{architecture}; install the one of CUDA 12"
         )));
     };
     let machine_code = target == architecture;
     let kind = if machine_code { "sm" } else { "compute" };
-    let headers = library::roots().map(|root| root.join("include")).filter(|path| path.is_dir());
+    let headers = library::headers();
     let options = (options.iter().map(|option| text(option)))
         .chain([text(&format!("--gpu-architecture={kind}_{target}"))])
         .chain(headers.map(|path| text(&format!("--include-path={}", path.display()))))

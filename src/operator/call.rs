@@ -193,7 +193,7 @@ impl Invocation {
     }
 
     pub(crate) fn push(self: Arc<Self>, cx: &Context) -> Result<()> {
-        if self.device != Device::Cpu && !self.traits.gpu {
+        if self.device != Device::Cpu && !self.traits.runs_on_gpu(self.device) {
             let mut arrays = Arrays::new();
             self.each_array(|array, _| arrays.push(array.clone()));
             return cx.one_step(&arrays, |cx| self.stage(cx));

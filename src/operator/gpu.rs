@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Call, Context, Invocation};
 use crate::base::{Device, Error, Result};
+use crate::cuda::cudnn;
 use crate::engine::Engine;
 use crate::kernels::cuda::{Check, Queue};
 use crate::ndarray::NDArray;
@@ -32,13 +33,15 @@ pub(crate) fn take_warnings() -> Vec<String> {
     std::mem::take(&mut staged.1)
 }
 
-fn warn_once(op: &str) {
+fn warn_once(op: &str, needs_cudnn: bool) {
     let mut staged = STAGED.lock();
     if !staged.0.contains(op) {
         staged.0.insert(op.to_owned());
-        staged.1.push(format!(
-            "{op} has no GPU kernel, so each call copies its arrays to the host and back"
-        ));
+        let cost = "so each call copies its arrays to the host and back";
+        staged.1.push(match needs_cudnn.then(cudnn::require) {
+            Some(Err(advice)) => format!("{op} has no cuDNN to run with, {cost}: {advice}"),
+            _ => format!("{op} has no GPU kernel, {cost}"),
+        });
         HAS_WARNINGS.store(true, Ordering::Relaxed);
     }
 }
@@ -48,7 +51,7 @@ impl Invocation {
     /// A gradient sees none of that: to it the call ran on the GPU.
     pub(super) fn stage(&self, cx: &Context) -> Result<()> {
         if self.traits.warns_if_staged {
-            warn_once(self.op.name());
+            warn_once(self.op.name(), self.traits.needs_cudnn);
         }
         let cx = &cx.unrecorded().lazy();
         let read = |array: &NDArray| cx.copy_to(array, Device::Cpu);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::base::{DType, Device, Error, Phase, Result, Spec};
+use crate::cuda::cudnn;
 use crate::ndarray::NDArray;
 
 /// The names of an operator's arguments, states or outputs.
@@ -121,6 +122,8 @@ pub struct Traits {
     pub(crate) half_on_gpu: bool,
     /// Whether it takes arrays on a GPU. If not, it gets host copies of them.
     pub(crate) gpu: bool,
+    /// Whether it only takes them where cuDNN is installed.
+    pub(crate) needs_cudnn: bool,
     /// Whether taking those copies deserves a warning.
     pub(crate) warns_if_staged: bool,
     /// Whether it takes sparse arrays. It then gets no tensors, and finds its arrays in the call.
@@ -155,6 +158,7 @@ impl Traits {
         widens_half: false,
         half_on_gpu: false,
         gpu: false,
+        needs_cudnn: false,
         warns_if_staged: true,
         sparse: false,
         resizes: false,
@@ -170,9 +174,15 @@ impl Traits {
         is_train || !self.learns_states
     }
 
+    /// Whether its own kernels serve `device`, and that is a GPU.
+    #[inline]
+    pub(super) fn runs_on_gpu(&self, device: Device) -> bool {
+        device != Device::Cpu && self.gpu && (!self.needs_cudnn || cudnn::require().is_ok())
+    }
+
     #[inline]
     pub(super) fn widens(&self, dtype: DType, device: Device) -> bool {
-        dtype == DType::F16 && self.widens_half && !(self.half_on_gpu && device != Device::Cpu)
+        dtype == DType::F16 && self.widens_half && !(self.half_on_gpu && self.runs_on_gpu(device))
     }
 
     /// Whether the operator cannot take `array` as it is.

@@ -28,6 +28,13 @@ pub fn memory_stats(device: Device) -> Result<MemoryStats> {
     Ok(pool(device)?.stats())
 }
 
+/// Gives back all the idle memory of `device`.
+pub(crate) fn empty_pool(device: Device) {
+    if let Ok(pool) = pool(device) {
+        pool.trim(0);
+    }
+}
+
 /// The bytes that arrays hold on all devices, read without a lock.
 #[inline]
 pub(crate) fn live_bytes() -> usize {

@@ -149,7 +149,7 @@ impl Pool {
     }
 
     /// Returns to the source the blocks that have been idle for `age` sweeps or more.
-    fn trim(&self, age: u64) {
+    pub(super) fn trim(&self, age: u64) {
         let Some(mut shelves) = self.lock() else { return };
         let (now, mut old) = (shelves.sweeps, Vec::new());
         for (class, shelf) in shelves.idle.iter_mut().enumerate() {

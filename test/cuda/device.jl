@@ -6,7 +6,7 @@ using Base.Libc.Libdl: dlopen, dlsym
 const STAND_INS = [
     dlopen(joinpath(folder, name))
     for folder in ARGS
-    for name in ("libcuda.so", "libcublas.so.13")
+    for name in ("libcuda.so", "libcublas.so.13", "libcudnn.so.9")
 ]
 
 if isempty(STAND_INS) && !NativeOps.cuda_functional()

@@ -5,7 +5,7 @@
 // - The host cannot follow a device's address, new memory holds rubbish, and an access outside a
 //   live allocation of that very device is a fault.
 // - A call needs the right context to be current on its thread.
-// - A fault is sticky: the rest of the work is dropped, and every later call fails.
+// - A fault is sticky: the rest of the work is dropped, and every later call on any device fails.
 // - It has no call that synchronises a whole device.
 //
 // There are two devices of 256 MiB. The second has no stream-ordered allocation.
@@ -20,7 +20,7 @@
 
 namespace {
 
-enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT = 201, INVALID_PTX = 218, NOT_FOUND = 500, NOT_READY = 600, NOT_SUPPORTED = 801 };
+enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT = 201, INVALID_PTX = 218, UNSUPPORTED_PTX = 222, NOT_FOUND = 500, NOT_READY = 600, NOT_SUPPORTED = 801 };
 
 constexpr int DEVICES = 2;
 constexpr u64 CAPACITY = 256 << 20;
@@ -28,14 +28,15 @@ constexpr u64 ON_DEVICE = 1ull << 62;  // makes an address that the host cannot 
 
 using Lock = std::unique_lock<std::mutex>;
 
+std::atomic<int> fault{SUCCESS};
+
 // A device, its primary context and its one stream.
 struct Device {
     std::mutex mutex;
     std::condition_variable changed;
     std::deque<std::function<void()>> work;
-    u64 enqueued = 0, finished = 0, used = 0;
+    u64 enqueued = 0, finished = 0, used = 0, unreleased = 0;
     bool paused = false;
-    std::atomic<int> fault{SUCCESS};
     std::map<u64, u64> sizes;  // of the allocations, as callers see them
     std::map<u64, u64> live;   // the same, as the stream's work does
 
@@ -71,12 +72,13 @@ struct Device {
         }
     }
 
-    int allocate(u64* address, u64 size) {
+    // Memory whose release is still on the stream can only be had in stream order.
+    int allocate(u64* address, u64 size, bool in_order) {
         const Lock lock(mutex);
-        if (size > CAPACITY - used) return OUT_OF_MEMORY;
+        if (size > CAPACITY - used || (!in_order && size + unreleased > CAPACITY)) return OUT_OF_MEMORY;
         void* bytes = std::memset(std::aligned_alloc(256, (size + 255) / 256 * 256), 0x5a, size);
         *address = u64(bytes) + ON_DEVICE;
-        used += sizes[*address] = live[*address] = size;
+        used += sizes[*address] = live[*address] = size, unreleased += size;
         return SUCCESS;
     }
 
@@ -88,7 +90,7 @@ struct Device {
 
     void release(u64 address) {
         const Lock lock(mutex);
-        live.erase(address);
+        unreleased -= live.extract(address).mapped();
         std::free((void*)(address - ON_DEVICE));
     }
 };
@@ -107,11 +109,14 @@ struct Function {
 
 Device* const devices = new Device[DEVICES];
 thread_local std::vector<Device*> contexts;
-std::atomic<u64> waits, modules;
+std::atomic<u64> waits, modules, downloads;
+
+// No compute capability 7.6 exists, so NVRTC is asked for PTX and not for machine code.
+int version = 13090, architecture = 76;
 
 // Whether a call may use what belongs to `device`.
 int enter(Device* device) {
-    return contexts.empty() || contexts.back() != device ? INVALID_CONTEXT : device->fault.load();
+    return contexts.empty() || contexts.back() != device ? INVALID_CONTEXT : fault.load();
 }
 
 Device* current() { return contexts.empty() ? nullptr : contexts.back(); }
@@ -137,6 +142,8 @@ u64 stand_in_backlog(int ordinal) {
 
 u64 stand_in_waits() { return waits; }
 u64 stand_in_modules() { return modules; }
+u64 stand_in_downloads() { return downloads; }
+void stand_in_pretend(int driver, int device) { version = driver, architecture = device; }
 
 // For stand-ins of libraries: enqueues `step`, which may call `stand_in_locate`.
 int stand_in_enqueue(Device* stream, std::function<void()> step) { ENTER(stream); return stream->enqueue(step); }
@@ -145,16 +152,15 @@ char* stand_in_locate(Device* stream, u64 address, u64 size) { return stream->lo
 // Devices and contexts.
 
 int cuInit(unsigned) { return SUCCESS; }
-int cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
+int cuDriverGetVersion(int* value) { return *value = version, SUCCESS; }
 int cuDeviceGetCount(int* count) { return *count = DEVICES, SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
 int cuDeviceGetName(char* name, int size, int) { return std::snprintf(name, size, "stand-in"), SUCCESS; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
     switch (attribute) {
-    // No compute capability 7.6 exists, so NVRTC is asked for PTX and not for machine code.
-    case 75: return *value = 7, SUCCESS;
-    case 76: return *value = 6, SUCCESS;
+    case 75: return *value = architecture / 10, SUCCESS;
+    case 76: return *value = architecture % 10, SUCCESS;
     case 115: return *value = device == 0, SUCCESS;  // memory pools
     default: return INVALID_VALUE;
     }
@@ -200,16 +206,16 @@ int cuEventSynchronize(Event* event) {
     Lock lock(device.mutex);
     ++waits;
     device.changed.wait(lock, [&] { return device.finished >= event->after; });
-    return device.fault;
+    return fault;
 }
 
 // Memory.
 
-int cuMemAlloc_v2(u64* address, u64 size) { ENTER(current()); return current()->allocate(address, size); }
+int cuMemAlloc_v2(u64* address, u64 size) { ENTER(current()); return current()->allocate(address, size, false); }
 
 int cuMemAllocAsync(u64* address, u64 size, Device* stream) {
     ENTER(stream);
-    return stream == devices ? stream->allocate(address, size) : NOT_SUPPORTED;
+    return stream == devices ? stream->allocate(address, size, true) : NOT_SUPPORTED;
 }
 
 int cuMemFree_v2(u64 address) {
@@ -234,6 +240,7 @@ int cuMemcpyHtoDAsync_v2(u64 to, const void* from, u64 size, Device* stream) {
 }
 
 int cuMemcpyDtoHAsync_v2(void* to, u64 from, u64 size, Device* stream) {
+    ++downloads;
     return stand_in_enqueue(stream, [=] { std::memcpy(to, stream->locate(from, size), size); });
 }
 
@@ -250,6 +257,10 @@ int cuMemsetD8Async(u64 to, unsigned char byte, u64 size, Device* stream) {
 int cuModuleLoadData(Module** module, const char* ptx) try {
     ENTER(current());
     ++modules;
+    // CUDA 13.2 writes PTX 9.2, which an older driver cannot read.
+    int major, minor;
+    std::sscanf(std::strstr(ptx, ".version"), ".version %d.%d", &major, &minor);
+    if ((major + 4) * 1000 + minor * 10 > version) return UNSUPPORTED_PTX;
     return Parser(*(*module = new Module), ptx).parse(), SUCCESS;
 } catch (const std::exception& error) {
     std::fprintf(stderr, "the stand-in cannot read this PTX: %s\n", error.what());

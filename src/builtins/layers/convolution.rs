@@ -5,10 +5,13 @@ use smallvec::smallvec;
 use super::float_data;
 use super::window::Window;
 use crate::base::{Error, Result, Shape, Spec, with_float};
+use crate::cuda::cudnn::Pass;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::conv::{self, Finish, Geometry};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
+use crate::kernels::cuda::Queue;
+use crate::kernels::cuda::convolution::{MOST_ELEMENTS, add_bias, bias_gradient, convolve};
 use crate::ndarray::NDArray;
 use crate::operator::{
     Backward, Forward, Gradient, Operator, Signature, Slot, Specs, To, Traits, expect, only,
@@ -118,6 +121,38 @@ impl Convolution {
         }
         Ok(())
     }
+
+    fn forward_on_gpu(&self, gpu: &Queue, run: &mut Forward) -> Result<()> {
+        let (x, weight, y) = (&run.inputs[0], &run.inputs[1], &mut run.outputs[0]);
+        let (pass, others) = match self.transposed {
+            None => (Pass::Output, [x, weight]),
+            Some(_) => (Pass::Input, [weight, x]),
+        };
+        convolve(gpu, (&self.geometry(x.shape())?, pass), others, y, MOST_ELEMENTS)?;
+        run.inputs.get(2).map_or(Ok(()), |bias| add_bias(gpu, bias, y))
+    }
+
+    fn backward_on_gpu(&self, gpu: &Queue, run: &mut Backward) -> Result<()> {
+        let (dy, inputs) = (run.out_grad(0), run.inputs);
+        let kept = |i: usize| inputs[i].expect("`keeps` asks for it");
+        if let Some(dx) = &mut run.in_grads[0] {
+            let weight = kept(1);
+            let (pass, others) = match self.transposed {
+                None => (Pass::Input, [&weight, &dy]),
+                Some(_) => (Pass::Output, [&dy, &weight]),
+            };
+            convolve(gpu, (&self.geometry(dx.shape())?, pass), others, dx, MOST_ELEMENTS)?;
+        }
+        if let Some(dw) = &mut run.in_grads[1] {
+            let x = kept(0);
+            let others = if self.transposed.is_none() { [&x, &dy] } else { [&dy, &x] };
+            convolve(gpu, (&self.geometry(x.shape())?, Pass::Weight), others, dw, MOST_ELEMENTS)?;
+        }
+        if let Some(Some(db)) = run.in_grads.get_mut(2) {
+            bias_gradient(gpu, &dy, db)?;
+        }
+        Ok(())
+    }
 }
 
 impl Operator for Convolution {
@@ -130,7 +165,7 @@ impl Operator for Convolution {
     }
 
     fn traits(&self) -> Traits {
-        Traits { tiny: 512, ..Traits::FLOAT }
+        Traits { tiny: 512, gpu: true, needs_cudnn: true, half_on_gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -148,6 +183,9 @@ impl Operator for Convolution {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
+        if let Some(gpu) = run.gpu {
+            return self.forward_on_gpu(gpu, run);
+        }
         with_float!(run.inputs[0].dtype(), T => self.run_forward::<T>(run))
     }
 
@@ -156,6 +194,9 @@ impl Operator for Convolution {
     }
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
+        if let Some(gpu) = run.gpu {
+            return self.backward_on_gpu(gpu, run);
+        }
         with_float!(run.out_grad(0).dtype(), T => self.run_backward::<T>(run))
     }
 

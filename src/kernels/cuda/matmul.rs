@@ -32,8 +32,9 @@ pub(crate) fn matmul(
             matrices(lhs.as_ptr(), m, k, ta),
             matrices(to.as_mut_ptr(), m, n, false),
         ];
+        let make_room = &|| gpu.make_room();
         // SAFETY: the arrays are contiguous with these sizes, and the result overlaps neither factor.
-        return unsafe { gpu.stream.gemm(to.dtype(), [batch, n, m, k], operands, adds) };
+        return unsafe { gpu.stream.gemm(to.dtype(), [batch, n, m, k], operands, adds, make_room) };
     }
     let (kind, addresses) = (type_name(to.dtype()), [lhs.as_ptr(), rhs.as_ptr(), to.as_mut_ptr()]);
     let [a, b, c] = addresses.map(|address| ("const void*", address as u64));

@@ -2,6 +2,7 @@
 //!
 //! Their CUDA C++ is compiled on first use, for the very types and ranks of the call.
 
+pub(crate) mod convolution;
 mod copy;
 mod fused;
 pub(crate) mod gather;

@@ -72,6 +72,11 @@ impl Queue {
         Buffer::new(Device::Gpu(self.stream.gpu().ordinal), bytes)
     }
 
+    /// Gives the pool's idle memory back, for a library that allocates its own.
+    pub(super) fn make_room(&self) {
+        crate::storage::empty_pool(Device::Gpu(self.stream.gpu().ordinal));
+    }
+
     /// The kernel called `run` in `source`, which `key` determines. Keys start with a name.
     pub(super) fn kernel(
         &self,

@@ -194,12 +194,12 @@ pub(super) fn fault(device: Device) -> Result<NDArray> {
 }
 
 #[track_caller]
-fn assert_is_the_fault<T>(result: Result<T>) {
+pub(super) fn assert_is_the_fault<T>(result: Result<T>) {
     let Err(Error::Operator(failure)) = result else { panic!("it gave {:?}", result.err()) };
     assert_eq!(failure.op, "stray");
     assert_fails::<()>(
         Err(failure.cause.clone()),
-        "ILLEGAL_ADDRESS); the arrays on gpu(0) are lost",
+        "ILLEGAL_ADDRESS); the arrays on every GPU are lost",
     );
 }
 

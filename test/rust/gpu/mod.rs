@@ -1,6 +1,6 @@
 //! The GPU's tests, in three layers.
 //!
-//! - `compiler` uses the real NVRTC and no driver.
+//! - `compiler` uses the real NVRTC or cuDNN, and no driver.
 //! - `stand_in` uses the real NVRTC and the stand-in driver of test/cuda. It is no GPU result.
 //! - `device` uses a real GPU, and is reported as ignored unless ignored tests are asked for. Asking
 //!   for them where there is no GPU makes them fail.
@@ -10,8 +10,10 @@
 
 mod backend;
 mod benchmark;
+mod convolution;
 mod expressions;
 mod launches;
+mod libraries;
 mod operators;
 mod steering;
 mod training;
@@ -51,6 +53,9 @@ macro_rules! on_any_driver {
             backend::other_operators_are_staged,
             backend::a_staged_operator_sets_the_size_of_its_result,
             backend::library_operators_get_the_stream,
+            convolution::every_form_matches_the_cpu,
+            convolution::views_and_parts_match_the_cpu,
+            libraries::halves_are_summed_in_single_precision,
             expressions::every_function_matches_the_cpu,
             expressions::every_conversion_matches_the_cpu,
             launches::kernels_run_in_order,
@@ -74,6 +79,11 @@ mod compiler {
         launches::signatures_come_from_the_compiler,
         launches::bad_source_gives_the_log,
     }
+    tests! {
+        #[cfg(test)] Toolkit:
+        convolution::cudnn_agrees_about_shapes,
+        libraries::headers_are_found,
+    }
 }
 
 mod stand_in {
@@ -87,6 +97,17 @@ mod stand_in {
         steering::a_freed_block_outlives_its_kernels,
         steering::running_out_of_memory_empties_the_pool,
         steering::devices_are_apart,
+        steering::a_fault_ends_every_device,
+        steering::a_fault_is_reported_once_for_all_devices,
+        steering::a_library_that_lacks_memory_empties_the_pool,
+        convolution::an_algorithm_is_chosen_once,
+        convolution::it_is_staged_if_cudnn_is_too_new_for_the_driver,
+        convolution::it_is_staged_if_cudnn_is_too_new_for_the_device,
+    }
+    tests! {
+        #[cfg(test)] TwoCompilers:
+        libraries::nvrtc_suits_an_old_device,
+        libraries::nvrtc_suits_an_old_driver,
     }
 }
 
@@ -101,7 +122,11 @@ mod device {
 #[derive(Clone, Copy, PartialEq)]
 enum Layer {
     Compiler,
+    /// Like `Compiler`, with CUDA 13, its headers and cuDNN.
+    Toolkit,
     StandIn,
+    /// Like `StandIn`, with the NVRTC of both CUDA 12 and 13.
+    TwoCompilers,
     Device,
 }
 
@@ -114,6 +139,7 @@ fn provided_by(script: &str, argument: Option<&str>) -> String {
 }
 
 fn isolated(layer: Layer, path: &str, test: fn() -> Result<()>) -> Result<()> {
+    let is_simulated = matches!(layer, Layer::StandIn | Layer::TwoCompilers);
     if std::env::var_os(CHILD).is_none() {
         let mut child = Command::new(std::env::current_exe().unwrap());
         child.args([
@@ -122,12 +148,15 @@ fn isolated(layer: Layer, path: &str, test: fn() -> Result<()>) -> Result<()> {
             "--include-ignored",
             "--nocapture",
         ]);
-        let folder = (layer == Layer::StandIn).then(|| provided_by("test/cuda/build.sh", None));
+        let folder = is_simulated.then(|| provided_by("test/cuda/build.sh", None));
         child.env(CHILD, folder.unwrap_or_default());
-        if layer != Layer::Device && std::env::var_os("CUDA_HOME").is_none() {
-            child.env("CUDA_HOME", provided_by("deps/setup.sh", Some("nvrtc")));
+        let tool = |name| provided_by("deps/setup.sh", Some(name));
+        if matches!(layer, Layer::Toolkit | Layer::TwoCompilers) {
+            child.env("CUDA_HOME", tool("cudnn")).env("CUDA_PATH", tool("nvrtc"));
+        } else if layer != Layer::Device && std::env::var_os("CUDA_HOME").is_none() {
+            child.env("CUDA_HOME", tool("nvrtc"));
         }
-        if layer == Layer::Compiler {
+        if matches!(layer, Layer::Compiler | Layer::Toolkit) {
             child.env("CUDA_VISIBLE_DEVICES", "");
         }
         let output = child.output().unwrap();
@@ -137,7 +166,7 @@ fn isolated(layer: Layer, path: &str, test: fn() -> Result<()>) -> Result<()> {
         assert!(output.status.success() && printed.contains("1 passed"), "{}", output.status);
         return Ok(());
     }
-    for name in ["libcuda.so", "libcublas.so.13"].into_iter().filter(|_| layer == Layer::StandIn) {
+    for name in ["libcuda.so", "libcublas.so.13", "libcudnn.so.9"].iter().filter(|_| is_simulated) {
         std::mem::forget(open_stand_in(name));
     }
     if layer == Layer::Device {

@@ -11,7 +11,7 @@ use crate::mxnet::tests::{Case, cases};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op, Seeds, take_warnings};
 
-type Input = (Vec<f64>, Shape);
+pub(super) type Input = (Vec<f64>, Shape);
 
 /// The outputs of a call in training, then the gradients for each output, then its states.
 fn results(op: &Op, inputs: &[Input], dtype: DType, device: Device) -> Result<Vec<NDArray>> {
@@ -36,7 +36,7 @@ fn results(op: &Op, inputs: &[Input], dtype: DType, device: Device) -> Result<Ve
     Ok([&results, aux].concat())
 }
 
-fn compare(op: &Op, inputs: &[Input], dtype: DType) -> Option<String> {
+pub(super) fn compare(op: &Op, inputs: &[Input], dtype: DType) -> Option<String> {
     match [GPU, Device::Cpu].map(|device| results(op, inputs, dtype, device)) {
         // Sparse arrays exist only on the CPU.
         [Err(_), Ok(wanted)] if wanted.iter().any(NDArray::is_sparse) => None,
@@ -94,7 +94,8 @@ pub(super) fn every_sample_matches_the_cpu() -> Result<()> {
 
 /// These mix kernels with staged calls, and read what a staged forward call saved.
 pub(super) fn second_derivatives_match_the_cpu() -> Result<()> {
-    let names = ["softmax", "Pooling", "BatchNorm", "SoftmaxOutput"];
+    let names =
+        ["softmax", "Pooling", "BatchNorm", "SoftmaxOutput", "Convolution", "Deconvolution"];
     for case in cases().filter(|case| names.contains(&case.name)) {
         let op = crate::operator(case.name, &case.attrs)?;
         let second = |device| {

@@ -1,6 +1,6 @@
 //! What only the stand-in can show: it can be paused, it is small, and it has two devices.
 
-use super::launches::{axpy, fault};
+use super::launches::{assert_is_the_fault, axpy, fault};
 use super::{GPU, array, assert_fails, open_stand_in, read, run, vector};
 use crate::base::{DType, Device, Error, Result, Spec};
 use crate::engine::{Blocking, Engine};
@@ -8,18 +8,19 @@ use crate::memory_stats;
 use crate::operator::Context;
 
 /// Calls one of the functions that steer the stand-in. They ignore arguments that they lack.
-fn steer(function: &str, ordinal: i32, flag: bool) -> u64 {
-    let driver = open_stand_in("libcuda.so");
+pub(super) fn steer(function: &str, first: i32, second: i32) -> u64 {
+    // A lookup in this one goes on to the driver, which it links.
+    let driver = open_stand_in("libcudnn.so.9");
     // SAFETY: each takes at most these two integers.
-    unsafe { driver.get::<extern "C" fn(i32, i32) -> u64>(function).unwrap()(ordinal, flag.into()) }
+    unsafe { driver.get::<extern "C" fn(i32, i32) -> u64>(function).unwrap()(first, second) }
 }
 
-fn count(what: &str) -> u64 {
-    steer(&format!("stand_in_{what}"), 0, false)
+pub(super) fn count(what: &str) -> u64 {
+    steer(&format!("stand_in_{what}"), 0, 0)
 }
 
 fn pause(ordinal: i32, paused: bool) {
-    steer("stand_in_pause", ordinal, paused);
+    steer("stand_in_pause", ordinal, paused.into());
 }
 
 pub(super) fn calls_return_before_the_device_runs() -> Result<()> {
@@ -89,7 +90,40 @@ pub(super) fn devices_are_apart() -> Result<()> {
     assert_fails(axpy(1.0, &x, &y), "got arrays on gpu(0) and on gpu(1)");
     axpy(1.0, &cx.copy_to(&x, other)?, &y)?;
     axpy(1.0, &cx.copy_to(&y, GPU)?, &x)?;
-    assert_fails(cx.wait(&fault(other)?), "the arrays on gpu(1) are lost");
     assert_eq!(read(&x)?, [12.0, 24.0]);
+    Ok(())
+}
+
+pub(super) fn a_fault_ends_every_device() -> Result<()> {
+    let (cx, x) = (&Context::default(), vector(&[1.0])?);
+    let y = fault(Device::Gpu(1))?;
+    while steer("stand_in_backlog", 1, 0) > 0 {
+        std::thread::yield_now();
+    }
+    // The innocent device is the first to notice.
+    assert_is_the_fault(read(&x));
+    assert_is_the_fault(cx.wait(&y));
+    cx.synchronize()
+}
+
+pub(super) fn a_fault_is_reported_once_for_all_devices() -> Result<()> {
+    drop((vector(&[1.0])?, fault(Device::Gpu(1))?));
+    assert_is_the_fault(Context::default().synchronize());
+    Context::default().synchronize()
+}
+
+pub(super) fn a_library_that_lacks_memory_empties_the_pool() -> Result<()> {
+    let cx = &Context::default();
+    let zeros = |mebibytes: usize| cx.full(Spec::new(DType::U8, [mebibytes << 20]), GPU, 0.0);
+    let x = array(&[3.0], [1, 1, 1], DType::F32, GPU)?;
+    let _held = [zeros(128)?, zeros(64)?];
+    for (call, idle) in
+        [("batch_dot", [56, 4]), ("Convolution kernel=1 num_filter=1 no_bias=1", [48, 4])]
+    {
+        drop([zeros(idle[0])?, zeros(idle[1])?]);
+        assert!(memory_stats(GPU)?.pooled >= 52 << 20);
+        assert_eq!(read(&run(cx, call, &[&x, &x])?)?, [9.0]);
+        assert!(memory_stats(GPU)?.pooled < 1 << 20);
+    }
     Ok(())
 }
