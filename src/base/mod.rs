@@ -1,10 +1,11 @@
-//! Element types, shapes, layouts, devices and errors.
+//! Element types, shapes, layouts, devices and errors, and what depends on the system.
 
 mod device;
 mod dispatch;
 mod dtype;
 mod error;
 mod layout;
+pub(crate) mod platform;
 pub(crate) mod process;
 mod shape;
 pub(crate) mod sync;

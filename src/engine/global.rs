@@ -20,7 +20,7 @@ impl Engine {
         check_fork()?;
         let start = || {
             watch_for_forks();
-            process::unpinned(Engine::from_environment)
+            crate::base::platform::unpinned(Engine::from_environment)
         };
         ENGINE.get_or_init(start).as_ref().map_err(Error::clone)
     }

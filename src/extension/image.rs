@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::abi::{Address, EntryPoints, Token, VERSIONS, symbol};
 use super::frame::catch;
 use super::marshal::read_text;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, platform};
 
 pub(super) struct Image {
     pub(super) path: PathBuf,
@@ -68,7 +68,7 @@ impl Image {
         if let Some(image) = images.by_file.get(&(file.dev(), file.ino())) {
             return image.clone();
         }
-        super::elf::check_complete(&path)?;
+        platform::check_library(&path)?;
         // The loader answers a path that it knows with the old code, even if the file was rebuilt.
         let generation = images.generations.entry(path.clone()).or_default();
         let mut spelling = folder.as_os_str().to_owned();

@@ -4,7 +4,6 @@
 mod abi;
 mod catalog;
 mod compute;
-mod elf;
 mod frame;
 mod image;
 mod inference;

@@ -1,10 +1,9 @@
 //! Host memory from the system.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::path::Path;
 
-use super::available::available_bytes;
 use super::pool::Source;
+use crate::base::platform::available_bytes;
 
 pub(super) const ALIGN: usize = 64;
 
@@ -22,7 +21,7 @@ impl Source for Host {
             return (!address.is_null()).then(|| address.expose_provenance());
         }
         // Linux would grant more than it has, and kill the process when the pages are touched.
-        if bytes >= 256 << 20 && available_bytes(Path::new("/")).is_some_and(|room| bytes > room) {
+        if bytes >= 256 << 20 && available_bytes().is_some_and(|room| bytes > room) {
             return None;
         }
         let (access, kind) =

@@ -1,6 +1,5 @@
 //! Aligned, pooled memory, and the count of its bytes.
 
-mod available;
 mod gpu;
 mod host;
 mod pool;

@@ -85,10 +85,10 @@ fn open() -> Result<Library> {
     let families = launched.map_or(&FAMILIES[..], std::slice::from_ref);
     let names: Vec<&str> = families.iter().flat_map(|(_, names)| *names).copied().collect();
     // A rank's parent is a program of the MPI that launched it, even if that is not on `PATH`.
-    let parent = launched.map(|_| format!("/proc/{}/exe", std::os::unix::process::parent_id()));
+    let parent = launched.and_then(|_| crate::base::platform::parent_program());
     let path = env::var_os("PATH").unwrap_or_default();
     let on_path = env::split_paths(&path).map(|folder| folder.join("mpirun"));
-    let programs = parent.map(PathBuf::from).into_iter().chain(on_path);
+    let programs = parent.into_iter().chain(on_path);
     let folders =
         programs.filter_map(|p| Some(p.canonicalize().ok()?.parent()?.with_file_name("lib")));
     // The empty folder leaves the search to the system's loader.

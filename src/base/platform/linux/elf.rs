@@ -8,7 +8,7 @@ use crate::base::{Error, Result};
 
 /// Fails if `path` is a 64-bit little-endian ELF file that ends inside one of its segments.
 /// Every other fault is left for the loader to name.
-pub(super) fn check_complete(path: &Path) -> Result<()> {
+pub(crate) fn check_library(path: &Path) -> Result<()> {
     match lengths(path) {
         Some((needed, actual)) if needed > actual => Err(Error::argument(format!(
             "it is cut short: it has {actual} bytes, but its header needs {needed}"

@@ -10,8 +10,12 @@ fn field(file: &Path, name: &str) -> Option<usize> {
 }
 
 /// The least of what the machine, and each control group around the process, could still supply.
+pub(crate) fn available_bytes() -> Option<usize> {
+    available_under(Path::new("/"))
+}
+
 /// `root` is where `proc` and `sys` are.
-pub(super) fn available_bytes(root: &Path) -> Option<usize> {
+fn available_under(root: &Path) -> Option<usize> {
     let machine = |name| field(&root.join("proc/meminfo"), name).map(|n| n.saturating_mul(1024));
     let swap = machine("SwapFree:").unwrap_or(0);
     let groups = std::fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
@@ -59,7 +63,7 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        available_bytes(root.path())
+        available_under(root.path())
     }
 
     const MACHINE: (&str, &str) = ("proc/meminfo", "MemAvailable:  100 kB\nSwapFree:  1 kB\n");

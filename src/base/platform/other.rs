@@ -1,0 +1,25 @@
+//! Systems other than Linux, such as macOS.
+
+use std::path::{Path, PathBuf};
+
+use crate::base::Result;
+
+/// Unknown, so a large allocation fails only if the system refuses it.
+pub(crate) fn available_bytes() -> Option<usize> {
+    None
+}
+
+/// Every fault is left for the dynamic loader to name.
+pub(crate) fn check_library(_: &Path) -> Result<()> {
+    Ok(())
+}
+
+/// Unknown, so MPI is looked for beside the `mpirun` on `PATH`.
+pub(crate) fn parent_program() -> Option<PathBuf> {
+    None
+}
+
+/// macOS pins no thread to a core.
+pub(crate) fn unpinned<T>(start: impl FnOnce() -> T) -> T {
+    start()
+}
