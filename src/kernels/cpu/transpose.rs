@@ -41,6 +41,11 @@ pub(super) unsafe fn transpose_at<T: Real>(
             return unsafe { avx::transpose([rows, columns], from, to) };
         }
     }
+    #[cfg(target_arch = "aarch64")]
+    if rows.min(columns) >= 16 / size_of::<T>() {
+        // SAFETY: the caller's promise.
+        return unsafe { super::simd::neon::transpose([rows, columns], from, to) };
+    }
     // SAFETY: the caller's promise.
     let put = |row: usize, column: usize| unsafe {
         *to.0.add(column * to.1 + row) = *from.0.add(row * from.1 + column);

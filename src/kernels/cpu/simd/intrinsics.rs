@@ -2,7 +2,7 @@
 //! under the others.
 //!
 //! On x86-64, a vector of 64 bytes exists only where the processor has AVX-512, and one of 32 only
-//! where it has AVX2.
+//! where it has AVX2. On aarch64, one of 16 bytes is NEON's.
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
@@ -10,6 +10,8 @@ use std::ops::{BitOrAssign, Range};
 
 use pulp::Simd;
 
+#[cfg(target_arch = "aarch64")]
+use super::neon;
 use super::{Real, Vector};
 
 /// A set of lanes.
@@ -35,6 +37,12 @@ impl Mask {
     pub(crate) fn has(self, lane: usize) -> bool {
         self.0 >> lane & 1 == 1
     }
+
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    pub(super) fn has_first(self, count: usize) -> bool {
+        !self.0 & Mask::first(count).0 == 0
+    }
 }
 
 impl BitOrAssign for Mask {
@@ -44,12 +52,12 @@ impl BitOrAssign for Mask {
 }
 
 impl<S: Simd, T: Real> Vector<S, T> {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     const SIZES: (usize, usize) = (size_of::<T::Raw<S>>(), size_of::<T>());
 
     /// # Safety
     /// `R` is a register of the same size.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     #[inline(always)]
     unsafe fn from_register<R>(simd: S, register: R) -> Self {
         // SAFETY: the caller's promise, and any bytes are a vector.
@@ -58,14 +66,14 @@ impl<S: Simd, T: Real> Vector<S, T> {
 
     /// # Safety
     /// `R` is a register of the same size.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     #[inline(always)]
     unsafe fn register<R>(self) -> R {
         // SAFETY: the caller's promise, and any bytes are a register.
         unsafe { (&raw const self.1).cast::<R>().read() }
     }
 
-    /// The same vector. On x86-64, the compiler moves no later load ahead of its computation.
+    /// The same vector. The compiler moves no later load ahead of its computation.
     #[inline(always)]
     pub(crate) fn settled(self) -> Self {
         #[cfg(target_arch = "x86_64")]
@@ -90,6 +98,11 @@ impl<S: Simd, T: Real> Vector<S, T> {
         {
             settle!(64, "avx512f", __m512, zmm_reg);
             settle!(32, "avx", __m256, ymm_reg);
+        }
+        #[cfg(target_arch = "aarch64")]
+        if const { Self::SIZES.0 == 16 } {
+            // SAFETY: the vector has the size of the register.
+            return unsafe { Self::from_register(self.0, neon::settled(self.register())) };
         }
         self
     }
@@ -134,6 +147,10 @@ impl<S: Simd, T: Real> Vector<S, T> {
                 };
                 let signs = _mm256_sllv_epi32(_mm256_set1_epi32(mask.0 as i32), shifts);
                 return Self::from_register(simd, _mm256_maskload_ps(from.cast(), signs));
+            }
+            #[cfg(target_arch = "aarch64")]
+            if const { Self::SIZES.0 == 16 } {
+                return Self::from_register(simd, neon::read_masked(from, mask));
             }
             Self::gather(simd, from, 1, mask)
         }
@@ -202,6 +219,13 @@ impl<S: Simd, T: Real> Vector<S, T> {
                 let evens = _mm256_permute4x64_pd::<0xd8>(_mm256_castps_pd(halves));
                 return Self::from_register(simd, evens);
             }
+            #[cfg(target_arch = "aarch64")]
+            if const { Self::SIZES.0 == 16 } {
+                return Self::from_register(
+                    simd,
+                    neon::evens::<T>(self.register(), next.register()),
+                );
+            }
             let pair = [self.1, next.1];
             Self::gather(simd, pair.as_ptr().cast(), 2, Mask::first(Self::LANES))
         }
@@ -235,7 +259,7 @@ impl<S: Simd, T: Real> Vector<S, T> {
             } else if const { Self::SIZES.0 == 64 } {
                 return _mm512_mask_storeu_pd(to.cast(), Mask::first(len).0 as u8, self.register());
             }
-            // AVX2's masked store is slow on many processors.
+            // AVX2's masked store is slow on many processors, and NEON has none.
             if len == Self::LANES {
                 self.write(to)
             } else {

@@ -1,6 +1,8 @@
 //! Vectors of `f32` or `f64`, in the widest registers that the running processor has.
 
 mod intrinsics;
+#[cfg(target_arch = "aarch64")]
+pub(super) mod neon;
 
 use std::ops::{Add, AddAssign, Mul, Sub};
 
@@ -256,4 +258,14 @@ pub(crate) fn prefetch<T>(_address: *const T) {
         // SAFETY: every x86-64 processor has the instruction, which never faults and changes no value.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(_address.cast()) }
     }
+    #[cfg(target_arch = "aarch64")]
+    neon::prefetch(_address.cast());
+}
+
+#[cfg(all(test, target_arch = "aarch64"))]
+#[test]
+fn kernels_use_the_32_registers_of_neon() {
+    assert_eq!((lanes::<f32>(), lanes::<f64>()), (4, 2));
+    // Six rows of four vectors are 24 sums, which leaves registers for a term's operands.
+    assert_eq!(super::packed::panel_width(), 16);
 }
