@@ -5,6 +5,7 @@ use smallvec::smallvec;
 use super::axes::lanes;
 use crate::base::{DType, Element, Error, Result, Shape, Spec, with_float};
 use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cuda::scan::cumsum;
 use crate::ndarray::NDArray;
 use crate::operator::{Forward, Gradient, Operator, Slot, Specs, To, Traits, known, only};
 use crate::pool::parallel_chunks;
@@ -70,7 +71,7 @@ impl Operator for Cumsum {
     }
 
     fn traits(&self) -> Traits {
-        Traits::FLOAT
+        Traits { gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -85,6 +86,9 @@ impl Operator for Cumsum {
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (x, y) = (run.inputs[0], &mut run.outputs[0]);
         let lanes = self.lanes(x.shape())?;
+        if let Some(gpu) = run.gpu {
+            return cumsum(gpu, &x, y, lanes, self.backwards);
+        }
         if x.dtype() == DType::I64 {
             scan(x.slice(), y.slice_mut(), lanes, self.backwards, |total: &mut i64, x| {
                 *total = total.wrapping_add(x);

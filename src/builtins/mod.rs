@@ -20,7 +20,7 @@ pub(crate) mod order;
 pub(crate) mod planned;
 pub(crate) mod product;
 pub(crate) mod rearrange;
-#[cfg(feature = "julia")]
+#[cfg(any(test, feature = "julia"))]
 pub(crate) mod recurrence;
 pub(crate) mod reduce;
 pub(crate) mod scatter;

@@ -4,6 +4,7 @@ use smallvec::smallvec;
 
 use super::axes::resolve;
 use crate::base::{DType, Element, Result, Spec, with_dtype};
+use crate::kernels::cuda;
 use crate::operator::{Forward, Operator, Specs, Traits, known};
 use crate::pool::parallel_chunks;
 
@@ -33,7 +34,7 @@ impl Operator for Order {
     }
 
     fn traits(&self) -> Traits {
-        Traits { differentiable: false, ..Traits::BUILTIN }
+        Traits { differentiable: false, gpu: true, ..Traits::BUILTIN }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -44,6 +45,9 @@ impl Operator for Order {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let x = run.inputs[0];
+        if let Some(gpu) = run.gpu {
+            return cuda::order(gpu, &x, &mut run.outputs[0], self.descending);
+        }
         let len = x.shape()[x.shape().rank() - 1].max(1);
         let chunk = PIECE.next_multiple_of(len);
         with_dtype!(x.dtype(), T => {

@@ -6,6 +6,7 @@ use super::axes::{lanes, resolve};
 use super::elementwise::Formula;
 use crate::base::{Element, Result, Spec, with_float};
 use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cuda::scan::recur;
 use crate::ndarray::NDArray;
 use crate::operator::{Forward, Gradient, Operator, Signature, Slot, Specs};
 use crate::operator::{To, Traits, expect, known, only};
@@ -46,7 +47,7 @@ impl Operator for Recurrence {
     }
 
     fn traits(&self) -> Traits {
-        Traits::FLOAT
+        Traits { gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -59,9 +60,13 @@ impl Operator for Recurrence {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (terms, links, y) = (run.inputs[0], run.inputs[1], &mut run.outputs[0]);
+        let lanes = lanes(self.axis, terms.shape())?;
+        if let Some(gpu) = run.gpu {
+            return recur(gpu, [&terms, &links], y, lanes, self.backwards);
+        }
         with_float!(terms.dtype(), T => {
             y.slice_mut::<T>().copy_from_slice(terms.slice());
-            self.scan(y.slice_mut::<T>(), links.slice(), lanes(self.axis, terms.shape())?);
+            self.scan(y.slice_mut::<T>(), links.slice(), lanes);
             Ok(())
         })
     }

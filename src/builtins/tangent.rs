@@ -73,7 +73,7 @@ impl<F: Fn(&mut Forward) -> Result<()> + Send + Sync + 'static> Operator for Rec
     }
 
     fn traits(&self) -> Traits {
-        Traits { phase: Phase::Backward, ..Traits::BUILTIN }
+        Traits { phase: Phase::Backward, gpu: self.of.traits().gpu, ..Traits::BUILTIN }
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {

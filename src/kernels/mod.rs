@@ -3,6 +3,7 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod expr;
+pub(crate) mod layers;
 pub(crate) mod random;
 pub(crate) mod update;
 

@@ -119,15 +119,10 @@ NativeOps.forward(::Refused, (x,), (y,)) = launch!(AXPY, x, y, 1, 1; grid = 1, b
         y, (dx,) = @test_logs withgradient(x -> sum(Halve()(Cube()(x))), x)
         @test y[] == sum(a.^3) / 2 && device(dx) == gpu() && Array(dx) == 1.5a.^2
         @test all(==(1), Array(Where()(x)))
-        pool() = operator("Pooling"; kernel = (1, 2), pool_type = "max")(reshape(
-            x,
-            2,
-            3,
-            1,
-            1,
-        ))
-        @test_logs (:warn, r"^Pooling has no GPU kernel") pool()
-        @test vec(Array(@test_logs pool())) == [4, 5, 3]
+        boxes = Float32[0 0; 1 2; 0 0; 0 0; 1 1; 1 1]
+        suppress = operator("_contrib_box_nms")
+        @test_logs (:warn, r"^suppress has no GPU kernel") suppress(on_gpu(boxes))
+        @test Array(@test_logs suppress(on_gpu(boxes))) == Array(suppress(NDArray(boxes)))
     end
 
     @testset "a skipped update" begin

@@ -4,11 +4,12 @@ use smallvec::smallvec;
 
 use super::float_data;
 use super::normalize::{Moments, normalised_tangent, put};
-use crate::base::{DType, Result, Spec, with_float};
+use crate::base::{DType, Result, Shape, Spec, with_float};
 use crate::builtins::axes::{lanes, resolve};
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
+use crate::kernels::cuda::normalize::{Batch, Statistics};
 use crate::ndarray::NDArray;
 use crate::operator::{
     Backward, Forward, Gradient, Operator, Signature, Slot, Specs, Traits, expect,
@@ -67,6 +68,17 @@ impl BatchNorm {
     /// Whether a call takes its statistics from the batch.
     fn learns(&self, is_train: bool, lanes: Lanes) -> bool {
         !self.is_frozen(is_train) && lanes.outer * lanes.inner > 0
+    }
+
+    fn on_gpu(&self, is_train: bool, data: &Shape) -> Result<Batch> {
+        let lanes = lanes(self.axis, data)?;
+        Ok(Batch {
+            lanes,
+            eps: self.eps,
+            momentum: self.learns(is_train, lanes).then_some(self.momentum),
+            has_gamma: !self.fix_gamma,
+            gives_variance: self.statistics == Some(Spread::Variance),
+        })
     }
 
     fn channel<T: Real>(&self, gamma: T, mean: f64, variance: f64) -> Channel<T> {
@@ -158,7 +170,7 @@ impl Operator for BatchNorm {
     }
 
     fn traits(&self) -> Traits {
-        Traits { learns_states: true, ..Traits::FLOAT }
+        Traits { learns_states: true, gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -182,6 +194,14 @@ impl Operator for BatchNorm {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
+        if let (Some(gpu), [x, gamma, beta]) = (run.gpu, run.inputs) {
+            let batch = self.on_gpu(run.is_train, x.shape())?;
+            let statistics = batch.forward(gpu, [x, gamma, beta], run.aux, run.outputs)?;
+            if let Some(saved) = run.saved {
+                saved.set(statistics);
+            }
+            return Ok(());
+        }
         with_float!(run.inputs[0].dtype(), T => self.run_forward::<T>(run))
     }
 
@@ -194,6 +214,11 @@ impl Operator for BatchNorm {
     }
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
+        if let Some((gpu, statistics)) = run.gpu.zip(run.saved.get::<Statistics>()) {
+            let (x, dy) = (run.input(0), run.out_grad(0));
+            let batch = self.on_gpu(run.is_train, x.shape())?;
+            return batch.backward(gpu, [&x, &dy], &statistics, run.in_grads);
+        }
         with_float!(run.input(0).dtype(), T => self.run_backward::<T>(run))
     }
 
@@ -203,6 +228,10 @@ impl Operator for BatchNorm {
         let axis = resolve(self.axis, shape)?;
         let saved = |field: usize| {
             step.recall(&[], Spec::new(*dtype, [shape[axis]]), move |run| {
+                let statistics = run.saved.and_then(|saved| saved.get::<Statistics>());
+                if let Some((gpu, statistics)) = run.gpu.zip(statistics) {
+                    return statistics.copy_row(gpu, field, &mut run.outputs[0]);
+                }
                 with_float!(run.outputs[0].dtype(), T => {
                     let channels = run.saved.and_then(|saved| saved.get::<Vec<Channel<T>>>());
                     let channels = channels.expect("forward saves its statistics");

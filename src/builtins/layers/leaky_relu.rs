@@ -7,14 +7,16 @@ use smallvec::smallvec;
 
 use super::float_data;
 use super::normalize::put;
-use crate::base::{DType, Error, Result, Shape, Spec, Tensor, with_float};
+use crate::base::{DType, Error, Layout, Result, Shape, Spec, Tensor, TensorMut, with_float};
 use crate::builtins::Formula;
 use crate::builtins::create::draw;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::gaussian::gelu;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
+use crate::kernels::cuda::{Queue, leaky};
 use crate::kernels::expr::Func;
+pub(crate) use crate::kernels::layers::Negative;
 use crate::ndarray::NDArray;
 use crate::operator::{
     Backward, Forward, Gradient, Operator, Signature, Slot, Specs, Traits, expect,
@@ -27,26 +29,6 @@ const PIECE: usize = 1 << 14;
 pub(crate) struct Leaky {
     pub(crate) name: &'static str,
     pub(crate) negative: Negative,
-}
-
-/// What becomes of a negative number.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Negative {
-    Leaky {
-        slope: f64,
-    },
-    /// The slopes are an argument.
-    Parametric,
-    /// Each slope is drawn from a range in training, and is its middle otherwise.
-    Random {
-        low: f64,
-        high: f64,
-    },
-    Exponential {
-        scale: f64,
-        alpha: f64,
-    },
-    Gaussian,
 }
 
 /// `data` with the axes that `gamma` spans as its channels. A vector spans the channel axis.
@@ -85,6 +67,33 @@ fn map<T: Real>(a: &[T], b: &[T], to: &mut [T], f: impl Fn(T, T) -> T + Sync) {
 }
 
 impl Leaky {
+    /// Outside training, a random slope is the middle of its range.
+    fn negative(&self, is_train: bool) -> Negative {
+        match self.negative {
+            Negative::Random { low, high } if !is_train => {
+                Negative::Leaky { slope: (low + high) / 2.0 }
+            }
+            negative => negative,
+        }
+    }
+
+    /// `apply` on a GPU.
+    fn enqueue(
+        &self,
+        gpu: &Queue,
+        inputs @ [data, gamma, dy]: [Option<Tensor>; 3],
+        (is_train, seed): (bool, u64),
+        to: &mut TensorMut,
+    ) -> Result<()> {
+        let kind = (self.negative(is_train), seed);
+        let Some(gamma) = gamma else { return leaky::activate(gpu, kind, inputs, to) };
+        let Lanes { outer, len, inner } = channels(to.shape(), gamma.shape())?;
+        let [whole, column] =
+            [[outer, len, inner], [1, len, 1]].map(|dims| Layout::dense(dims.into()));
+        let [data, dy] = [data, dy].map(|array| array.map(|array| array.view(&whole)));
+        leaky::activate(gpu, kind, [data, Some(gamma.view(&column)), dy], &mut to.view(&whole))
+    }
+
     /// Fills `to` with the activation of `data`, or with its gradient if there is a `dy`.
     fn apply<T: Real>(
         &self,
@@ -95,10 +104,11 @@ impl Leaky {
         let data = data.expect("it keeps its inputs");
         // The piecewise linear kinds treat a gradient just as they do the data.
         let (x, values) = (data.slice::<T>(), dy.unwrap_or(data).slice::<T>());
-        let mut linear = |slope: T| map(x, values, to, |x, value| leak(x, value, slope));
-        match self.negative {
-            Negative::Leaky { slope } => linear(T::from_f64(slope)),
-            Negative::Random { low, high } if !is_train => linear(T::from_f64((low + high) / 2.0)),
+        match self.negative(is_train) {
+            Negative::Leaky { slope } => {
+                let slope = T::from_f64(slope);
+                map(x, values, to, |x, value| leak(x, value, slope));
+            }
             Negative::Random { low, high } => draw(to, seed, |i, rng| {
                 leak(x[i], values[i], T::from_f64(low + (high - low) * rng.random::<f64>()))
             }),
@@ -138,12 +148,19 @@ impl Leaky {
     fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
         let (x, dy, gamma) = (run.input(0), run.out_grad(0), run.inputs.get(1).copied().flatten());
         if let Some(dx) = &mut run.in_grads[0] {
-            self.apply::<T>([Some(x), gamma, Some(dy)], (run.is_train, run.seed), dx.slice_mut())?;
+            let (inputs, call) = ([Some(x), gamma, Some(dy)], (run.is_train, run.seed));
+            match run.gpu {
+                Some(gpu) => self.enqueue(gpu, inputs, call, dx)?,
+                None => self.apply::<T>(inputs, call, dx.slice_mut())?,
+            }
         }
         if let Some(Some(by_gamma)) = run.in_grads.get_mut(1) {
+            let lanes = channels(x.shape(), by_gamma.shape())?;
+            if let Some(gpu) = run.gpu {
+                return leaky::slope_gradient(gpu, [x, dy], lanes, by_gamma);
+            }
             let term = |_, x: T, dy: T| if x > T::zero() { T::zero() } else { x * dy };
-            let sums =
-                sum_channels(channels(x.shape(), by_gamma.shape())?, [x.slice(), dy.slice()], term);
+            let sums = sum_channels(lanes, [x.slice(), dy.slice()], term);
             put::<T>(Some(by_gamma), sums.into_iter());
         }
         Ok(())
@@ -164,7 +181,11 @@ impl Operator for Leaky {
     }
 
     fn traits(&self) -> Traits {
-        Traits { random: matches!(self.negative, Negative::Random { .. }), ..Traits::FLOAT }
+        Traits {
+            random: matches!(self.negative, Negative::Random { .. }),
+            gpu: true,
+            ..Traits::FLOAT
+        }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -182,6 +203,9 @@ impl Operator for Leaky {
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (inputs, call) =
             ([0, 1, 2].map(|i| run.inputs.get(i).copied()), (run.is_train, run.seed));
+        if let Some(gpu) = run.gpu {
+            return self.enqueue(gpu, inputs, call, &mut run.outputs[0]);
+        }
         with_float!(run.inputs[0].dtype(), T => self.apply::<T>(inputs, call, run.outputs[0].slice_mut()))
     }
 

@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use super::float_data;
 use super::pooling::Pooling;
 use super::window::Window;
-use crate::base::{Result, Shape, Spec, TensorMut, with_float};
+use crate::base::{Result, Shape, Spec, Tensor, TensorMut, with_float};
 use crate::builtins::axes::{lanes, resolve};
 use crate::builtins::{Formula, sum_to};
 use crate::kernels::cpu::channels::{Lane, map_lanes};
@@ -16,6 +16,7 @@ use crate::kernels::cpu::pooling::Pool;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cpu::window::Axis;
+use crate::kernels::cuda::{Queue, normalize as on_gpu};
 use crate::ndarray::NDArray;
 use crate::operator::{
     Backward, Forward, Gradient, Names, Operator, Signature, Slot, Specs, To, Traits, expect, only,
@@ -129,7 +130,7 @@ impl Operator for LayerNorm {
     }
 
     fn traits(&self) -> Traits {
-        Traits::FLOAT
+        Traits { gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -146,6 +147,10 @@ impl Operator for LayerNorm {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
+        if let (Some(gpu), [x, gamma, beta]) = (run.gpu, run.inputs) {
+            let lanes = lanes(self.axis, x.shape())?;
+            return on_gpu::layer_norm(gpu, [x, gamma, beta], run.outputs, lanes, self.eps);
+        }
         with_float!(run.inputs[0].dtype(), T => self.run_forward::<T>(run))
     }
 
@@ -154,6 +159,11 @@ impl Operator for LayerNorm {
     }
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
+        if let Some(gpu) = run.gpu {
+            let inputs = [&run.input(0), &run.input(1), &run.out_grad(0)];
+            let lanes = lanes(self.axis, inputs[0].shape())?;
+            return on_gpu::layer_norm_backward(gpu, inputs, run.in_grads, lanes, self.eps);
+        }
         with_float!(run.input(0).dtype(), T => self.run_backward::<T>(run))
     }
 
@@ -182,6 +192,19 @@ impl Divisive {
     fn lanes(&self, data: &Shape) -> Lanes {
         let (first, to_end) = self.axes;
         Lanes::along(data, first..if to_end { data.rank() } else { first + 1 })
+    }
+
+    /// Fills `to` with the result on a GPU, or with the gradient if there is a `dy`.
+    fn enqueue(
+        &self,
+        gpu: &Queue,
+        x: Tensor,
+        dy: Option<Tensor>,
+        to: &mut TensorMut,
+    ) -> Result<()> {
+        let (reach, numbers) =
+            ((self.lanes(x.shape()), self.radius), [self.offset, self.weight, self.power]);
+        on_gpu::divide(gpu, (&x, dy.as_ref()), to, reach, numbers)
     }
 
     /// For each of a lane's `values`, `f` of the sum over its neighbours.
@@ -238,7 +261,7 @@ impl Operator for Divisive {
     }
 
     fn traits(&self) -> Traits {
-        Traits::FLOAT
+        Traits { gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -247,6 +270,9 @@ impl Operator for Divisive {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
+        if let Some(gpu) = run.gpu {
+            return self.enqueue(gpu, run.inputs[0], None, &mut run.outputs[0]);
+        }
         with_float!(run.inputs[0].dtype(), T => {
             self.run_forward::<T>(run);
             Ok(())
@@ -258,7 +284,11 @@ impl Operator for Divisive {
     }
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
-        with_float!(run.input(0).dtype(), T => {
+        let (x, dy) = (run.input(0), run.out_grad(0));
+        if let (Some(gpu), Some(dx)) = (run.gpu, &mut run.in_grads[0]) {
+            return self.enqueue(gpu, x, Some(dy), dx);
+        }
+        with_float!(x.dtype(), T => {
             self.run_backward::<T>(run);
             Ok(())
         })

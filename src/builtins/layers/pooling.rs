@@ -9,6 +9,8 @@ use crate::builtins::gather::Gather;
 use crate::builtins::sum_to;
 use crate::kernels::cpu::pooling::{self, Pool, Winners};
 use crate::kernels::cpu::window::Axis;
+use crate::kernels::cuda::pooling::{self as on_gpu, Choice};
+use crate::kernels::fill;
 use crate::ndarray::NDArray;
 use crate::operator::{Backward, Forward, Gradient, Operator, Slot, Specs, To, Traits, only};
 
@@ -50,7 +52,7 @@ impl Operator for Pooling {
     }
 
     fn traits(&self) -> Traits {
-        Traits::FLOAT
+        Traits { gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -65,6 +67,14 @@ impl Operator for Pooling {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (x, pooling) = (run.inputs[0], self.over(run.inputs[0].shape())?);
+        if let Some(gpu) = run.gpu {
+            let flags = [self.is_maximum_with_zeros(), run.saved.is_some()];
+            let winners = on_gpu::forward(gpu, pooling, (&x, &mut run.outputs[0]), flags)?;
+            if let Some((saved, winners)) = run.saved.zip(winners) {
+                saved.set(winners);
+            }
+            return Ok(());
+        }
         with_float!(x.dtype(), T => {
             let (x, y) = (x.slice::<T>(), run.outputs[0].slice_mut());
             if self.is_maximum_with_zeros() {
@@ -87,6 +97,10 @@ impl Operator for Pooling {
         let kept = self.is_maximum_with_zeros().then(|| (run.input(0), run.output(0)));
         let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
         let pooling = self.over(dx.shape())?;
+        if let Some(gpu) = run.gpu {
+            let choice = Choice { ties: kept, winners: run.saved.get() };
+            return on_gpu::backward(gpu, pooling, choice, &dy, dx);
+        }
         with_float!(dy.dtype(), T => {
             let (dy, dx) = (dy.slice::<T>(), dx.slice_mut());
             match kept {
@@ -110,9 +124,14 @@ impl Operator for Pooling {
         };
         let spec = Spec::new(DType::I64, [pooled.count(), places]);
         let sources = step.recall(&kept, spec, move |run| {
-            let sources = run.outputs[0].slice_mut::<i64>();
             // A place that stays empty names the zero that is put after the direction.
-            sources.fill(len as i64);
+            fill(run.gpu, &mut run.outputs[0], len as f64)?;
+            if let Some(gpu) = run.gpu {
+                let ties = run.inputs.get(..3).map(|kept| (kept[0], kept[1]));
+                let choice = Choice { ties, winners: run.saved.and_then(|saved| saved.get()) };
+                return on_gpu::list_sources(gpu, pooling, choice, &mut run.outputs[0]);
+            }
+            let sources = run.outputs[0].slice_mut::<i64>();
             with_float!(run.inputs[0].dtype(), T => {
                 match (run.inputs, run.saved.and_then(|saved| saved.get::<Winners<T>>())) {
                     ([x, y, _], _) => pooling.list_ties::<T>(x.slice(), y.slice(), sources),

@@ -8,6 +8,8 @@ use super::float_data;
 use crate::base::{Error, Result, Shape, Spec, TensorMut, with_float};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::simd::Real;
+use crate::kernels::cuda::resample::{add_enlarged, pad, shrink};
+pub(crate) use crate::kernels::layers::Border;
 use crate::ndarray::NDArray;
 use crate::operator::{
     Backward, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, known,
@@ -52,13 +54,6 @@ impl Sources {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Border {
-    Constant,
-    Edge,
-    Reflect,
-}
-
 pub(crate) struct Pad {
     pub(crate) name: &'static str,
     pub(crate) border: Border,
@@ -89,7 +84,7 @@ impl Operator for Pad {
     }
 
     fn traits(&self) -> Traits {
-        Traits::FLOAT
+        Traits { gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -118,6 +113,9 @@ impl Operator for Pad {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let (data, output) = (run.inputs[0], &mut run.outputs[0]);
+        if let Some(gpu) = run.gpu {
+            return pad(gpu, (&data, output), (self.border, &self.widths), Some(self.value));
+        }
         let sources = self.sources(data.shape(), output.shape());
         fill(output, self.value)?;
         with_float!(data.dtype(), T => {
@@ -134,6 +132,9 @@ impl Operator for Pad {
     fn backward(&self, run: &mut Backward) -> Result<()> {
         let dy = run.out_grad(0);
         let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
+        if let Some(gpu) = run.gpu {
+            return pad(gpu, (&dy, dx), (self.border, &self.widths), None);
+        }
         with_float!(dy.dtype(), T => self.sources(dx.shape(), dy.shape()).gradient::<T>(dy.slice(), dx))
     }
 
@@ -172,7 +173,7 @@ impl Operator for Nearest {
     }
 
     fn traits(&self) -> Traits {
-        Traits { overwrites: false, ..Traits::FLOAT }
+        Traits { overwrites: false, gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -206,15 +207,19 @@ impl Operator for Nearest {
         let (output, mut first) = (&mut run.outputs[0], 0);
         run.saved
             .inspect(|saved| saved.set(Vec::from_iter(run.inputs.iter().map(|x| x.shape()[1]))));
-        with_float!(output.dtype(), T => {
-            let (shape, y) = (output.shape(), output.slice_mut::<T>());
-            for data in run.inputs {
-                let x = data.slice::<T>();
-                self.sources(data.shape(), first, shape).each(data.shape(), |to, from| y[to] += x[from]);
-                first += data.shape()[1];
+        for data in run.inputs {
+            match run.gpu {
+                Some(gpu) => add_enlarged(gpu, data, output, first)?,
+                None => with_float!(data.dtype(), T => {
+                    let sources = self.sources(data.shape(), first, output.shape());
+                    let (x, y) = (data.slice::<T>(), output.slice_mut::<T>());
+                    sources.each(data.shape(), |to, from| y[to] += x[from]);
+                    Ok(())
+                })?,
             }
-            Ok(())
-        })
+            first += if self.sums { 0 } else { data.shape()[1] };
+        }
+        Ok(())
     }
 
     fn keeps(&self, _: Slot, _: &[bool]) -> bool {
@@ -225,11 +230,15 @@ impl Operator for Nearest {
         let (dy, mut first) = (run.out_grad(0), 0);
         let channels = run.saved.get::<Vec<usize>>().expect("forward saves the inputs' channels");
         for (dx, channels) in run.in_grads.iter_mut().zip(&*channels) {
-            if let Some(dx) = dx {
-                let sources = self.sources(dx.shape(), first, dy.shape());
-                with_float!(dy.dtype(), T => sources.gradient::<T>(dy.slice(), dx))?;
+            match (dx, run.gpu) {
+                (None, _) => {}
+                (Some(dx), Some(gpu)) => shrink(gpu, &dy, dx, first)?,
+                (Some(dx), None) => {
+                    let sources = self.sources(dx.shape(), first, dy.shape());
+                    with_float!(dy.dtype(), T => sources.gradient::<T>(dy.slice(), dx))?;
+                }
             }
-            first += channels;
+            first += if self.sums { 0 } else { *channels };
         }
         Ok(())
     }

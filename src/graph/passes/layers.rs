@@ -8,7 +8,7 @@ use smallvec::smallvec;
 
 use super::flow::{Flow, Inputs, rewrite};
 use super::terms::{Term, either};
-use crate::base::{DType, Device};
+use crate::base::DType;
 use crate::builtins::layers::leaky_relu::{Leaky, Negative};
 use crate::builtins::layers::normalize::LayerNorm;
 use crate::builtins::reduce::Reduce;
@@ -17,16 +17,14 @@ use crate::kernels::expr::Func;
 use crate::operator::Op;
 
 pub(super) fn recognise(program: &mut Program, mode: Mode) {
-    if mode.device == Device::Cpu {
-        rewrite(program, mode, |flow, y| {
-            let precision = match flow.spec(y).dtype {
-                DType::F32 => f32::EPSILON.into(),
-                DType::F64 => f64::EPSILON,
-                _ => return None,
-            };
-            gelu(flow, y, precision).or_else(|| layer_norm(flow, y))
-        });
-    }
+    rewrite(program, mode, |flow, y| {
+        let precision = match flow.spec(y).dtype {
+            DType::F32 => f32::EPSILON.into(),
+            DType::F64 => f64::EPSILON,
+            _ => return None,
+        };
+        gelu(flow, y, precision).or_else(|| layer_norm(flow, y))
+    });
 }
 
 /// `x * (1 + erf(x / √2)) / 2`, with the factors in any order.

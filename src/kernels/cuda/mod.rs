@@ -4,17 +4,26 @@
 
 pub(crate) mod convolution;
 mod copy;
+mod function;
 mod fused;
 pub(crate) mod gather;
 mod lanes;
+pub(crate) mod leaky;
+pub(crate) mod loss;
 mod map;
 mod matmul;
+pub(crate) mod normalize;
 mod philox;
+pub(crate) mod pooling;
 mod queue;
 pub(crate) mod random;
 mod reduce;
+pub(crate) mod resample;
+pub(crate) mod scan;
 mod signature;
 mod softmax;
+mod sort;
+mod temporary;
 mod update;
 mod user;
 
@@ -26,5 +35,7 @@ pub(crate) use queue::{Check, Queue};
 pub(crate) use reduce::{find_extreme, product_backward, reduce};
 pub(crate) use signature::{Number, Parameter};
 pub(crate) use softmax::softmax;
+pub(crate) use sort::order;
+pub(crate) use temporary::Temporary;
 pub(crate) use update::update;
 pub(crate) use user::CudaKernel;

@@ -3,10 +3,10 @@
 use super::map::Operands;
 use super::queue::type_name;
 use super::{Queue, fill};
-use crate::base::{DType, Layout, Result, Shape, Tensor, TensorMut};
+use crate::base::{DType, Result, Shape, Tensor, TensorMut};
 use crate::kernels::random::Values;
 
-const SOURCE: &str = include_str!("random.cuh");
+pub(super) const SOURCE: &str = include_str!("random.cuh");
 
 fn draw(
     gpu: &Queue,
@@ -53,12 +53,14 @@ pub(crate) fn dropout(
     seed: u64,
     p: f64,
 ) -> Result<()> {
-    let (buffer, layout) = (gpu.workspace(mask_shape.count()), Layout::dense(mask_shape));
-    // SAFETY: the buffer is ours, and has a byte for each element.
-    let mut mask =
-        unsafe { TensorMut::new(Tensor::new(buffer.address()?, DType::Bool, &layout, false)) };
-    draw(gpu, &mut mask, &[("u64", seed), ("f64", p.to_bits())], "random.unit(digits) >= s1")?;
+    let mut mask = gpu.temporary(DType::Bool, mask_shape)?;
+    draw(
+        gpu,
+        &mut mask.write(),
+        &[("u64", seed), ("f64", p.to_bits())],
+        "random.unit(digits) >= s1",
+    )?;
     let scalars = &[(type_name(to.dtype()), to.dtype().word((1.0 - p).recip()))];
-    let operands = Operands { inputs: &[*from, mask.as_tensor()], scalars };
+    let operands = Operands { inputs: &[*from, mask.read()], scalars };
     gpu.map("dropout", operands, &mut [to], "", || "y0 = x0 * (x1 ? s0 : 0);".to_owned())
 }

@@ -1,10 +1,9 @@
-// One pass of a reduction. Before this come the types `T` of the elements and `R` of the results,
-// `FOLD`, and whether the pass is the `FIRST` and the `LAST`.
+// One pass of a reduction of elements `T` to results `R`.
 
 template <class T> struct Plain {
     typedef T A;
     static A start(T x, u64) { return x; }
-    static R finish(A total, f64 divisor) {
+    template <class R> static R finish(A total, f64 divisor) {
         return divisor == 1 ? R(total) : from_f64<R>(f64(total) / divisor);
     }
 };
@@ -29,23 +28,19 @@ template <class T, bool LARGEST> struct Locate {
     static A join(A a, A b) {
         return beats(a.value, b.value) || (!beats(b.value, a.value) && a.row < b.row) ? a : b;
     }
-    static R finish(A best, f64) { return from_f64<R>(best.row); }
+    template <class R> static R finish(A best, f64) { return from_f64<R>(best.row); }
 };
 template <class T> using ArgMax = Locate<T, true>;
 template <class T> using ArgMin = Locate<T, false>;
 
-template <class Fold> void pass(const Part part, const void* in, void* out, f64 divisor) {
+// The first pass reads `x` and the last writes `y`. Between passes, the running values are bytes.
+template <template <class> class Kind, class T, class R>
+void pass(const Part part, const T* x, R* y, const u8* in, u8* out, f64 divisor, bool is_first, bool is_last) {
+    typedef Kind<T> Fold;
     typedef typename Fold::A A;
-    auto load = [&](u64 at, u64 row) {
-        if constexpr (FIRST) return Fold::start(((const T*)in)[at], row);
-        else return ((const A*)in)[at];
-    };
+    auto load = [&](u64 at, u64 row) -> A { return is_first ? Fold::start(x[at], row) : ((const A*)in)[at]; };
     const A total = part.fold<A>(load, [](A a, A b) { return Fold::join(a, b); });
     if (!part.is_leader()) return;
-    if constexpr (LAST) ((R*)out)[part.index] = Fold::finish(total, divisor);
+    if (is_last) y[part.index] = Fold::template finish<R>(total, divisor);
     else ((A*)out)[part.index] = total;
-}
-
-__global__ void __launch_bounds__(THREADS) run(LANES, const void* in, void* out, f64 divisor) {
-    pass<FOLD<T>>(Part(outer, len, inner, chunk, width), in, out, divisor);
 }

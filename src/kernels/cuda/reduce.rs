@@ -4,12 +4,13 @@
 
 use smallvec::SmallVec;
 
-use super::Queue;
 use super::copy::{copy, fill};
+use super::function::{Argument, arguments};
 use super::lanes::chunk;
 use super::map::Operands;
 use super::queue::type_name;
-use crate::base::{Layout, Result, Tensor, TensorMut};
+use super::{Queue, Temporary};
+use crate::base::{DType, Layout, Result, Tensor, TensorMut};
 use crate::kernels::cpu::reduce::{Fold, Lanes};
 
 const SOURCE: &str = include_str!("reduce.cuh");
@@ -17,18 +18,17 @@ const SOURCE: &str = include_str!("reduce.cuh");
 /// Room for any fold's running value.
 const PARTIAL_BYTES: usize = 16;
 
-/// `fold` names a template of the source. `from`, seen with `dims`, is not empty.
+/// `function` is an instance of the source's `pass`. `from`, seen with `dims`, is not empty.
 fn passes(
     gpu: &Queue,
-    fold: &str,
+    function: &'static str,
     from: &Tensor,
     (dims, reduced): (&[usize], &[bool]),
     to: &mut TensorMut,
     divisor: f64,
 ) -> Result<()> {
-    let (element, result) = (type_name(from.dtype()), type_name(to.dtype()));
     let mut dims: SmallVec<[usize; 4]> = dims.into();
-    let (mut source, mut partial) = (from.as_ptr(), None);
+    let mut partial: Option<Temporary> = None;
     loop {
         let end = (0..dims.len()).rfind(|&a| reduced[a] && dims[a] > 1).map_or(0, |a| a + 1);
         let start = (0..end).rfind(|&a| !reduced[a] && dims[a] > 1).map_or(0, |a| a + 1);
@@ -36,23 +36,16 @@ fn passes(
         let parts = lanes.len.div_ceil(chunk(lanes));
         let count = lanes.outer * parts * lanes.inner;
         let (first, last) = (partial.is_none(), count == to.shape().count());
-        let next = gpu.workspace(count * PARTIAL_BYTES);
-        let target = if last { to.as_mut_ptr() } else { next.address()? };
-        let text = || {
-            format!(
-                "typedef {element} T; typedef {result} R; constexpr bool FIRST = {first}, LAST = {last};
-                #define FOLD {fold}\n{SOURCE}"
-            )
-        };
-        let key = ("reduce", fold, element, result, first, last);
-        let arguments = [source as u64, target as u64, divisor.to_bits()];
-        // SAFETY: those are the parameters of `run`.
-        unsafe { gpu.along(key, text, lanes, chunk(lanes), &arguments) }?;
+        let mut next = gpu.temporary(DType::U8, [if last { 0 } else { count }, PARTIAL_BYTES])?;
+        let earlier = Argument::input(partial.as_ref().map(Temporary::read).as_ref(), DType::U8);
+        let arguments =
+            arguments![from, &mut *to, earlier, &mut next.write(), divisor, first, last];
+        gpu.for_parts((SOURCE, function), lanes, chunk(lanes), &arguments)?;
         if last {
             return Ok(());
         }
         dims[start..end].fill(1);
-        (dims[end - 1], source, partial) = (parts, target, Some(next));
+        (dims[end - 1], partial) = (parts, Some(next));
     }
 }
 
@@ -69,13 +62,13 @@ pub(crate) fn reduce(
         return fill(gpu, to, f64::from(u8::from(fold == Fold::Product)) / divisor as f64);
     }
     let fold = match fold {
-        Fold::Sum if divisor > 1 && !from.dtype().is_float() => "WideSum",
-        Fold::Sum => "Sum",
-        Fold::Product => "Product",
-        Fold::Max => "Max",
-        Fold::Min => "Min",
-        Fold::Norm1 => "Norm1",
-        Fold::Norm2 => "Norm2",
+        Fold::Sum if divisor > 1 && !from.dtype().is_float() => "pass<WideSum>",
+        Fold::Sum => "pass<Sum>",
+        Fold::Product => "pass<Product>",
+        Fold::Max => "pass<Max>",
+        Fold::Min => "pass<Min>",
+        Fold::Norm1 => "pass<Norm1>",
+        Fold::Norm2 => "pass<Norm2>",
     };
     passes(gpu, fold, from, (from.shape(), reduced), to, divisor as f64)
 }
@@ -92,7 +85,7 @@ pub(crate) fn find_extreme(
     if from.shape().count() == 0 {
         return Ok(());
     }
-    let fold = if largest { "ArgMax" } else { "ArgMin" };
+    let fold = if largest { "pass<ArgMax>" } else { "pass<ArgMin>" };
     passes(gpu, fold, from, (&[outer, len, inner], &[false, true, false]), to, 1.0)
 }
 
@@ -108,15 +101,12 @@ pub(crate) fn product_backward(
     let mut axes: Vec<usize> = (0..reduced.len()).collect();
     axes.sort_by_key(|&axis| !reduced[axis]);
     let permuted = Layout::dense(x.shape().clone()).permute(&axes)?;
-    let (dense, count) = (Layout::dense(permuted.shape().clone()), x.shape().count());
-    let buffers = [(); 2].map(|()| gpu.workspace(count * x.dtype().size()));
-    let (factors, grads) = (buffers[0].address()?, buffers[1].address()?);
-    // SAFETY: the buffers are ours, and hold the elements of `dense`.
-    let tensor =
-        |address| unsafe { TensorMut::new(Tensor::new(address, x.dtype(), &dense, false)) };
-    copy(gpu, &x.view(&permuted), &mut tensor(factors))?;
-    let kind = type_name(x.dtype());
-    let scalars = &[("void*", factors as u64), ("void*", grads as u64), ("u64", count as u64)];
+    let like_x = || gpu.temporary(x.dtype(), permuted.shape().clone());
+    let (mut factors, mut grads, kind) = (like_x()?, like_x()?, type_name(x.dtype()));
+    copy(gpu, &x.view(&permuted), &mut factors.write())?;
+    let addresses = [factors.read().as_ptr() as u64, grads.write().as_mut_ptr() as u64];
+    let scalars =
+        &[("void*", addresses[0]), ("void*", addresses[1]), ("u64", x.shape().count() as u64)];
     gpu.each_index(
         ("product backward", kind),
         dy.shape(),
@@ -130,5 +120,5 @@ pub(crate) fn product_backward(
             )
         },
     )?;
-    copy(gpu, &tensor(grads).as_tensor(), &mut dx.view(&permuted))
+    copy(gpu, &grads.read(), &mut dx.view(&permuted))
 }

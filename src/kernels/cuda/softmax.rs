@@ -1,7 +1,7 @@
 //! Softmax and its logarithm along one axis.
 
 use super::Queue;
-use super::queue::type_name;
+use super::function::{Argument, arguments};
 use crate::base::{Result, Tensor, TensorMut};
 use crate::kernels::cpu::reduce::Lanes;
 
@@ -17,15 +17,13 @@ pub(crate) fn softmax(
     scale: f64,
     log: bool,
 ) -> Result<()> {
-    if from.shape().count() == 0 {
-        return Ok(());
+    let scale = Argument::number(from.dtype(), scale);
+    match dy {
+        None => gpu.for_lanes((SOURCE, "softmax"), lanes, &arguments![from, to, scale, log]),
+        Some(dy) => gpu.for_lanes(
+            (SOURCE, "softmax_backward"),
+            lanes,
+            &arguments![from, dy, to, scale, log],
+        ),
     }
-    let (kind, backward) = (type_name(from.dtype()), dy.is_some());
-    let source = || {
-        format!("typedef {kind} T; constexpr bool LOG = {log}, BACKWARD = {backward};\n{SOURCE}")
-    };
-    let dy = dy.map_or(0, |dy| dy.as_ptr() as u64);
-    let arguments = [from.as_ptr() as u64, dy, to.as_mut_ptr() as u64, from.dtype().word(scale)];
-    // SAFETY: those are the parameters of `run`.
-    unsafe { gpu.along(("softmax", kind, log, backward), source, lanes, lanes.len, &arguments) }
 }

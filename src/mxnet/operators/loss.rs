@@ -10,11 +10,13 @@ use crate::builtins::Formula;
 use crate::builtins::layers::float_data;
 use crate::builtins::softmax::Softmax;
 use crate::engine::StepId;
-use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cpu::softmax;
+use crate::kernels::cuda::loss::{self as on_gpu, Difference, Labelling};
+use crate::kernels::cuda::{self, Queue};
 use crate::kernels::expr::Func;
+use crate::kernels::{copy, fill};
 use crate::mxnet::attrs::AttrReader;
 use crate::mxnet::registry::{Entry, Sample};
 use crate::ndarray::NDArray;
@@ -117,6 +119,10 @@ fn numbers(array: Tensor) -> Vec<f64> {
     with_dtype!(array.dtype(), T => array.slice::<T>().iter().map(|&x| x.to_f64()).collect())
 }
 
+fn outside(label: f64, len: usize) -> Error {
+    Error::argument(format!("a label is {label}, but the {len} classes are numbered from zero"))
+}
+
 impl Classes {
     fn lanes(&self, data: &Shape) -> Lanes {
         match self.axes {
@@ -124,6 +130,21 @@ impl Classes {
             ClassAxes::Channel => Lanes::along(data, 1..2),
             ClassAxes::Last => Lanes::along(data, data.rank() - 1..data.rank()),
         }
+    }
+
+    /// What the gradient is divided by, unless that is the number of valid labels.
+    fn divisor(&self, Lanes { outer, inner, .. }: Lanes) -> Option<usize> {
+        match self.normalization {
+            Normalization::None => Some(inner.max(1)),
+            Normalization::Batch => Some((outer * inner).max(1)),
+            Normalization::Valid => None,
+        }
+    }
+
+    /// The probability that the right one of `len` classes should have, and that of each other one.
+    fn targets(&self, len: usize) -> [f64; 2] {
+        let smoothing = if self.axes == ClassAxes::Channel { 0.0 } else { self.smoothing };
+        [1.0 - smoothing, smoothing / (len.max(2) - 1) as f64]
     }
 
     /// Fills `dx` for probabilities `y` and zero-based `labels`, from the `error` of each probability.
@@ -134,26 +155,18 @@ impl Classes {
         labels: &[f64],
         dx: &mut [T],
     ) -> Result<()> {
-        let Lanes { outer, len, inner } = self.lanes(y.shape());
+        let lanes @ Lanes { len, inner, .. } = self.lanes(y.shape());
         let is_ignored = |label: f64| label.trunc() == self.ignore_label.trunc();
-        let count = match self.normalization {
-            Normalization::None => inner,
-            Normalization::Batch => outer * inner,
-            Normalization::Valid => labels.iter().filter(|&&label| !is_ignored(label)).count(),
-        };
-        let (y, scale) = (y.slice::<T>(), scale / count.max(1) as f64);
-        let smoothing = if self.axes == ClassAxes::Channel { 0.0 } else { self.smoothing };
+        let valid = || labels.iter().filter(|&&label| !is_ignored(label)).count().max(1);
+        let (y, scale) = (y.slice::<T>(), scale / self.divisor(lanes).unwrap_or_else(valid) as f64);
+        let [right, wrong] = self.targets(len);
         for (lane, &label) in labels.iter().enumerate() {
             if !(0.0..len as f64).contains(&label) && !is_ignored(label) {
-                return Err(Error::argument(format!(
-                    "a label is {label}, but the {len} classes are numbered from zero"
-                )));
+                return Err(outside(label, len));
             }
             for class in 0..len {
                 let at = (lane / inner * len + class) * inner + lane % inner;
-                let is_right = class as f64 == label.trunc();
-                let target =
-                    if is_right { 1.0 - smoothing } else { smoothing / (len - 1).max(1) as f64 };
+                let target = if class as f64 == label.trunc() { right } else { wrong };
                 let counts = !(self.use_ignore && is_ignored(label));
                 dx[at] = T::from_f64(if counts { error(y[at], target) * scale } else { 0.0 });
             }
@@ -208,7 +221,7 @@ impl Operator for Output {
     }
 
     fn traits(&self) -> Traits {
-        Traits::FLOAT
+        Traits { gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -237,6 +250,15 @@ impl Operator for Output {
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
         let data = run.inputs[0];
+        if let (Some(gpu), [y]) = (run.gpu, &mut *run.outputs) {
+            return match self.prediction {
+                Prediction::Linear => cuda::copy(gpu, &data, y),
+                Prediction::Logistic => on_gpu::logistic(gpu, &data, y),
+                Prediction::Softmax(classes) => {
+                    cuda::softmax(gpu, (&data, None), y, classes.lanes(data.shape()), 1.0, false)
+                }
+            };
+        }
         with_float!(data.dtype(), T => {
             let (x, y) = (data.slice::<T>(), run.outputs[0].slice_mut::<T>());
             match &self.prediction {
@@ -301,6 +323,35 @@ impl Residual {
         step.cx.invoke(self, &inputs, To::New).map(only)
     }
 
+    fn enqueue(&self, gpu: &Queue, run: &mut Forward) -> Result<()> {
+        let ([y, label, dy], dx) = ([0, 1, 2].map(|i| run.inputs[i]), &mut run.outputs[0]);
+        let difference = |divisor: usize| Difference {
+            prediction: y,
+            weights: (self.part == Part::Whole && self.layer.heeds_out_grad()).then_some(dy),
+            scale: self.layer.scale / divisor as f64,
+            is_slope: self.part == Part::Slope,
+        };
+        match self.layer.prediction {
+            Prediction::Softmax(_) if label.shape() == y.shape() => {
+                difference(1).against(gpu, &label, dx)
+            }
+            Prediction::Softmax(classes) => {
+                let lanes = classes.lanes(y.shape());
+                let labelling = Labelling {
+                    lanes,
+                    targets: classes.targets(lanes.len),
+                    ignored: classes.ignore_label,
+                    skips: classes.use_ignore,
+                    counts_valid: classes.normalization == Normalization::Valid,
+                    outside,
+                };
+                difference(classes.divisor(lanes).unwrap_or(1))
+                    .against_classes(gpu, &label, labelling, dx)
+            }
+            _ => difference(Shape::from(&y.shape()[1..]).count()).against(gpu, &label, dx),
+        }
+    }
+
     fn run<T: Real>(&self, run: &mut Forward) -> Result<()> {
         let (Output { scale, prediction, .. }, [y, label, dy]) =
             (self.layer, [0, 1, 2].map(|i| run.inputs[i]));
@@ -334,11 +385,18 @@ impl Operator for Residual {
     }
 
     fn traits(&self) -> Traits {
-        Traits { phase: Phase::Backward, differentiable: self.part != Part::Slope, ..Traits::FLOAT }
+        Traits {
+            phase: Phase::Backward,
+            differentiable: self.part != Part::Slope,
+            ..self.layer.traits()
+        }
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
-        with_float!(run.inputs[0].dtype(), T => self.run::<T>(run))
+        match run.gpu {
+            Some(gpu) => self.enqueue(gpu, run),
+            None => with_float!(run.inputs[0].dtype(), T => self.run::<T>(run)),
+        }
     }
 
     fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
@@ -398,7 +456,7 @@ impl Operator for MakeLoss {
     }
 
     fn traits(&self) -> Traits {
-        Traits::FLOAT
+        Traits { gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -406,10 +464,7 @@ impl Operator for MakeLoss {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
-        with_float!(run.inputs[0].dtype(), T => {
-            run.outputs[0].slice_mut::<T>().copy_from_slice(run.inputs[0].slice());
-            Ok(())
-        })
+        copy(run.gpu, &run.inputs[0], &mut run.outputs[0])
     }
 
     fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
@@ -417,14 +472,18 @@ impl Operator for MakeLoss {
     }
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
-        let count = match self.normalization {
-            Normalization::None => 1,
-            Normalization::Batch => run.out_grad(0).shape().first().copied().unwrap_or(1),
-            Normalization::Valid => {
-                numbers(run.input(0)).iter().filter(|&&x| x > self.threshold).count()
+        let (kept, Some(dx)) = (run.inputs[0], &mut run.in_grads[0]) else { return Ok(()) };
+        let count = match (kept.filter(|_| self.normalization == Normalization::Valid), run.gpu) {
+            (Some(x), Some(gpu)) => {
+                return on_gpu::share_among_valid(gpu, &x, [self.scale, self.threshold], dx);
             }
+            (Some(x), None) => numbers(x).iter().filter(|&&x| x > self.threshold).count(),
+            _ if self.normalization == Normalization::Batch => {
+                dx.shape().first().copied().unwrap_or(1)
+            }
+            _ => 1,
         };
-        run.in_grads[0].as_mut().map_or(Ok(()), |dx| fill(dx, self.scale / count.max(1) as f64))
+        fill(run.gpu, dx, self.scale / count.max(1) as f64)
     }
 
     /// The gradient is a constant, so no outer gradient need follow it.

@@ -13,6 +13,7 @@ mod benchmark;
 mod convolution;
 mod expressions;
 mod launches;
+mod layers;
 mod libraries;
 mod operators;
 mod steering;
@@ -63,6 +64,9 @@ macro_rules! on_any_driver {
             launches::a_refused_launch_fails_its_outputs,
             launches::a_fault_fails_every_read,
             launches::synchronize_reports_a_fault_once,
+            layers::layers_match_the_cpu,
+            layers::a_large_mean_does_not_drown_the_variance,
+            layers::random_slopes_are_those_of_the_gradient,
             operators::every_sample_matches_the_cpu,
             operators::second_derivatives_match_the_cpu,
             operators::awkward_shapes_match_the_cpu,

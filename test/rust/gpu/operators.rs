@@ -92,10 +92,17 @@ pub(super) fn every_sample_matches_the_cpu() -> Result<()> {
     Ok(())
 }
 
-/// These mix kernels with staged calls, and read what a staged forward call saved.
+/// These read what the forward call saved, or have a gradient that is an operator of its own.
 pub(super) fn second_derivatives_match_the_cpu() -> Result<()> {
-    let names =
-        ["softmax", "Pooling", "BatchNorm", "SoftmaxOutput", "Convolution", "Deconvolution"];
+    let names = [
+        "softmax",
+        "Pooling",
+        "Pooling_v1",
+        "BatchNorm",
+        "SoftmaxOutput",
+        "Convolution",
+        "Deconvolution",
+    ];
     for case in cases().filter(|case| names.contains(&case.name)) {
         let op = crate::operator(case.name, &case.attrs)?;
         let second = |device| {
@@ -113,6 +120,7 @@ pub(super) fn second_derivatives_match_the_cpu() -> Result<()> {
             assert_eq!(difference(pair.0, pair.1), None, "{} {:?}", case.name, case.attrs);
         }
     }
+    assert_eq!(take_warnings(), [""; 0]);
     Ok(())
 }
 
