@@ -35,7 +35,9 @@ demo: build
 repl: build
 	@$(julia)
 
-test: build test-rust test-models test-julia
+# The parts run side by side, and each one's output is printed when it ends.
+test: build
+	$(MAKE) -o build --jobs --keep-going --output-sync test-rust test-models test-julia JOBS=$(or $(JOBS),2)
 
 test-rust:
 	cargo test --workspace --release $(checked)
@@ -53,7 +55,8 @@ test-models:
 test-julia: build
 	$(julia) -e 'using NativeOps'
 	$(julia) -e 'using Pkg; Pkg.activate(temp = true); Pkg.develop(path = pwd())' \
-		-e 'Pkg.test("NativeOps"; test_args = ARGS, julia_args = `-O0 --check-bounds=auto`)' $(SUITES)
+		-e 'Pkg.test("NativeOps"; test_args = ARGS, julia_args = `-O0 --check-bounds=auto`)' \
+		-- --jobs=$(or $(JOBS),1) $(SUITES)
 
 # The Rust part is the unit tests' program, which needs neither cargo nor Julia to run elsewhere.
 # Its device tests are asked for only where there is a GPU, and are otherwise reported as ignored.

@@ -1,4 +1,5 @@
 # Runs every file of `suites/`, each in a module of its own, or those named on the command line.
+# With `--jobs=N`, they are shared among that many processes.
 
 using Test
 
@@ -6,21 +7,18 @@ using Test
 push!(LOAD_PATH, "@stdlib")
 ENV["JULIA_LOAD_PATH"] = join(LOAD_PATH, ':')
 
-const SUITES = joinpath(@__DIR__, "suites")
-const NAMES = isempty(ARGS) ? first.(splitext.(readdir(SUITES))) : ARGS
+include("support/runner.jl")
 
-@testset "NativeOps" verbose = true begin
-    @testset "$name" for name in NAMES
-        suite = Core.eval(
-            Main,
-            :(
-                module $(Symbol(:Suite_, name))
-                using NativeOps, Test
-                end
-            ),
-        )
-        seconds = @elapsed Base.include(suite, joinpath(SUITES, "$name.jl"))
-        println("$name: ran in $(round(Int, seconds)) s")
-        flush(stdout)
+const JOBS = parse(Int, take_option!(ARGS, "jobs", "1"))
+const REPORTS = take_option!(ARGS, "reports", nothing)
+const NAMES = isempty(ARGS) ? first.(splitext.(readdir(SUITES))) : copy(ARGS)
+
+if REPORTS === nothing
+    @testset "NativeOps" verbose = true begin
+        JOBS == 1 ? foreach(run_suite, NAMES) : run_in_processes(shares(NAMES, JOBS))
+    end
+else
+    @testset Reporter "a share" folder = REPORTS begin
+        foreach(run_suite, NAMES)
     end
 end
