@@ -24,6 +24,11 @@ function warns_once(f, words...)
     return false
 end
 
+# Removes the `forward` of `op`, as an editor does before it defines the new version.
+function forget_forward(op)
+    return Base.delete_method(only(methods(NativeOps.forward, (typeof(op), Any, Any))))
+end
+
 struct Unary{Name} <: NativeOp end
 
 NativeOps.forward(::Unary{:assigns}, (x,), (y,)) = y = sum(x)
@@ -38,6 +43,7 @@ NativeOps.forward(::Unary{:delegates}, (x,), (y,)) = incremented(y, x)
 incremented(y, x) = x .+ 1
 
 NativeOps.forward(::Unary{:zeros}, (x,), (y,)) = (y .= 0; sum(x))
+NativeOps.forward(::Unary{:edited}, (x,), (y,)) = y .= 0
 NativeOps.forward(::Unary{:reshapes}, (x,), (y,)) = (
     y = reshape(y, 1, :);
     y .= 0 .* x';
@@ -105,8 +111,10 @@ NativeOps.forward(op::Rectifier, (x,), (y,)) = (y .= max.(x, 0); op.blocked = x 
         @test warnings(() -> Unary{name}()(x)) == []
     end
     @test warnings(() -> Rectifier(nothing)(-x)) == []
-    @eval NativeOps.forward(::Unary{:zeros}, (x,), (y,)) = y = 0
-    @test warns_once(() -> Unary{:zeros}()(x), "out_data[1]")
+    @test warnings(() -> Unary{:edited}()(x)) == []
+    forget_forward(Unary{:edited}())
+    @eval NativeOps.forward(::Unary{:edited}, (x,), (y,)) = y = 0
+    @test warns_once(() -> Unary{:edited}()(x), "out_data[1]")
 
     both(name) = () -> pullback(Product{name}(), x, copy(x))[2]()
     @test warns_once(both(:assigns), "backward of Product", "in_grad[1]", "`da .= ")
@@ -283,6 +291,7 @@ record!(op::Journal, entry) = push!(op.entries, entry)
     @test Array(FunctionOp(_ -> Array(log[50]))(x)) == [1, 2, 3]
     whole = () -> log
     @test Array(FunctionOp(_ -> Array(whole()[50]))(x)) == [1, 2, 3]
+    forget_forward(Journal{:adds}([]))
     @eval NativeOps.forward(op::Journal{:adds}, _, (y,)) = y .= Array(op.entries[50])
     @test Array(Journal{:adds}(entries())(x)) == [1, 2, 3]
 end
