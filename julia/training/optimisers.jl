@@ -193,15 +193,16 @@ end
 
 function pair_gradients(@nospecialize(params), @nospecialize(grads))
     found = NamedPair[]
-    walk(params, Pair{Symbol, Any}(ROOT_NAME, grads), enter_gradient) do x, note, _
+    walk(params, Pair{Symbol, Any}(ROOT_NAME, grads), enter_gradient) do x, note, in_struct
         @nospecialize
         param, (name, grad) = unwrapped(x), note::Pair{Symbol, Any}
         # A gradient that is a struct repeats itself wherever the parameters do.
         (grad === nothing || x isa Repeat && is_struct(grad)) && return false
-        is_container(param) &&
-            is_container(grad) &&
-            fit_together(param, grad) &&
+        if is_container(param) && is_container(grad) && fit_together(param, grad)
+            # A collection may be a selection of the parameters, but a struct has them all.
+            (in_struct || !has_items(param)) && refuse_strays(name, param, grad)
             return true
+        end
         param isa NDArray && is_array(grad) || mismatched_gradient(name, param, grad)
         push!(found, NamedPair(name, param, as_ndarray(eltype(grad), grad, param)))
         return false
@@ -220,6 +221,18 @@ function fit_together(@nospecialize(params), @nospecialize(grads))
     items = entries(params)
     (isempty(items) || has_items(grads) && isempty(grads)) && return true
     return any(item -> entry(grads, item.first) !== missing, items)
+end
+
+function refuse_strays(name::Symbol, @nospecialize(params), @nospecialize(grads))
+    for (key, grad) in entries(grads)
+        grad === nothing ||
+            entry(params, key) !== missing ||
+            throw(ArgumentError(
+                "update!: there is a gradient for $(child_name(name, key)), but the model has no " *
+                    "such part; pass the gradient that was taken by this model",
+            ))
+    end
+    return nothing
 end
 
 @noinline function mismatched_gradient(

@@ -131,6 +131,17 @@ end
     end
 end
 
+@testset "a gradient for a part that a struct lacks" begin
+    model, dw = Scale(vector(1), (; b = vector(1))), vector(1)
+    @test_throws "gradient for v," update!(SGD(), model, (; w = dw, v = dw))
+    @test_throws "gradient for f.c," update!(SGD(), model, (; w = dw, f = (b = dw, c = dw)))
+    @test Array(model.w) == Array(model.f.b) == [1]
+    update!(SGD(; lr = 0.5), model, (; w = dw, v = nothing))
+    # A collection may pick some of the parameters.
+    update!(SGD(; lr = 0.25), (; model.w), (; w = dw, v = dw))
+    @test Array(model.w) == [0.25]
+end
+
 @testset "an array in two places is one parameter" begin
     w = vector(1)
     model = Scale(w, Settings(w))
