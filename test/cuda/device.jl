@@ -125,6 +125,28 @@ NativeOps.forward(::Refused, (x,), (y,)) = launch!(AXPY, x, y, 1, 1; grid = 1, b
         @test Array(@test_logs suppress(on_gpu(boxes))) == Array(suppress(NDArray(boxes)))
     end
 
+    @testset "a user's scalar function is one kernel" begin
+        root(v) = v < 0 ? -sqrt(-v) : v == 3 ? v : sqrt(v)
+        huber(v; δ = 2.5f0) = abs(v) <= δ ? v^2 / 2 : δ * (abs(v) - δ / 2)
+        leaky(slope) = v -> v > 0 ? evalpoly(v, (1, slope, 2)) : slope * tanh(v)
+        calls(f) = sum(row -> row.calls, NativeOps.trace(f, tempname()))
+        one_kernel = calls(() -> abs.(x))
+        for f in (root, huber, leaky(0.25f0))
+            slopes(x) = pullback(x -> f.(x), x)[2](x)[1]
+            @test device(f.(x)) == gpu() && Array(f.(x)) ≈ f.(a)
+            @test Array(slopes(x)) ≈ Array(slopes(NDArray(a)))
+            @test calls(() -> f.(x) .+ 1) == one_kernel
+            @test calls(() -> slopes(x)) == calls(() -> pullback(x -> abs.(x), x)[2](x))
+        end
+        @test calls(() -> sinc.(x)) > one_kernel
+        @test caught(() -> wait((v -> v < 2 ? log(v) : v).(x))).cause isa DomainError
+    end
+
+    @testset "running products" begin
+        slopes(x) = gradient(x -> sum(cumprod(x; dims = 2)), x)[1]
+        @test Array(@test_logs slopes(x)) == Array(slopes(NDArray(a)))
+    end
+
     @testset "a skipped update" begin
         w = copy(x)
         w .-= sqrt.(x)
