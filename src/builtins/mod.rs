@@ -13,7 +13,7 @@ pub(crate) mod elementwise;
 pub(crate) mod gather;
 mod launch;
 pub(crate) mod layers;
-#[cfg(feature = "julia")]
+#[cfg(any(test, feature = "julia"))]
 pub(crate) mod linear_algebra;
 pub(crate) mod nonzero;
 pub(crate) mod order;

@@ -18,7 +18,7 @@ const TRAITS: Traits = Traits { gpu: true, half_on_gpu: true, ..Traits::FLOAT };
 
 /// The operator and the inputs for `dot(lhs, rhs)`. The transpose of a contiguous matrix is
 /// multiplied where it lies, and gets a gradient that is laid out like that matrix.
-#[cfg(feature = "julia")]
+#[cfg(any(test, feature = "julia"))]
 pub(crate) fn dot_of(lhs: &NDArray, rhs: &NDArray) -> (Op, [NDArray; 2]) {
     let [(lhs, ta), (rhs, tb)] = [lhs, rhs].map(|x| {
         let flipped = (x.shape().rank() == 2 && !x.layout().is_contiguous())

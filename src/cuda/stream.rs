@@ -118,9 +118,23 @@ impl Stream {
     /// Both addresses have `bytes` bytes, which nothing else writes meanwhile.
     pub(crate) unsafe fn upload(&self, to: *mut u8, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise, which holds until the wait is over.
+        unsafe { self.start_upload(to, from, bytes) }.and_then(|()| self.wait())
+    }
+
+    /// Enqueues such a copy.
+    ///
+    /// # Safety
+    /// As for `upload`, until the stream has been waited for.
+    pub(crate) unsafe fn start_upload(
+        &self,
+        to: *mut u8,
+        from: *const u8,
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
         let status =
             unsafe { sys::cuMemcpyHtoDAsync_v2(to as u64, from.cast(), bytes, self.raw()) };
-        self.check("cuMemcpyHtoDAsync", status).and_then(|()| self.wait())
+        self.check("cuMemcpyHtoDAsync", status)
     }
 
     /// Copies the device's memory to the host, and blocks until that is done.

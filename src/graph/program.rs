@@ -176,9 +176,14 @@ pub(super) struct Mode {
 }
 
 impl Mode {
+    /// Whether no gradient can pass through the plan.
+    pub(super) fn is_untracked(self) -> bool {
+        !self.tracked && !self.tracks_fields
+    }
+
     /// Whether the plan may have CPU operators that have no gradient.
     pub(super) fn fuses(self) -> bool {
-        !self.tracked && !self.tracks_fields && self.device == Device::Cpu
+        self.is_untracked() && self.device == Device::Cpu
     }
 
     /// Whether it may also have those that need their packed weights to outlast the run.

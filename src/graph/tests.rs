@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use smallvec::smallvec;
 
+pub(crate) use super::passes::tests::run_every_pattern;
 use super::*;
 use crate::base::{DType, Spec};
 use crate::ndarray::NDArray;

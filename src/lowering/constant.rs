@@ -6,7 +6,10 @@ use smallvec::smallvec;
 use crate::base::{DType, Device, Element, Result, Shape, Spec, Tensor, TensorMut, with_dtype};
 use crate::engine::Scope;
 use crate::ndarray::NDArray;
-use crate::operator::{Context, Forward, Op, Operator, Signature, Specs};
+use crate::operator::{Context, Forward, Op, Operator, Signature, Specs, To, Traits, only};
+
+/// The driver takes a copy of this many bytes without waiting for the device.
+const MOST_ENQUEUED: usize = 64 << 10;
 
 /// The operator of a constant's node. It is never called, since a plan holds its value instead.
 #[derive(Clone)]
@@ -72,9 +75,43 @@ impl Constant {
 
     /// Its value for one run, on the device of `cx`.
     pub(crate) fn value(&self, cx: &Context) -> Result<NDArray> {
+        if cx.device != Device::Cpu && (1..=MOST_ENQUEUED).contains(&self.bytes().len()) {
+            return cx.invoke(Upload(self.clone()), &[], To::New).map(only);
+        }
         // SAFETY: the bytes were written before this existed, and only read-only arrays share them.
         let array = unsafe { self.0.unordered(&cx.scope) };
         if cx.device == Device::Cpu { Ok(array) } else { cx.copy_to(&array, cx.device) }
+    }
+}
+
+/// Copies a constant to a GPU. Nothing can change its source, so later calls need not wait for it.
+struct Upload(Constant);
+
+impl Operator for Upload {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        self.0.signature()
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { differentiable: false, gpu: true, ..Traits::BUILTIN }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        self.0.infer(inputs)
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (stream, source) = (&run.gpu.expect("it is called for a GPU").stream, self.0.clone());
+        let (gpu, bytes) = (stream.gpu(), source.bytes());
+        // SAFETY: the result has the constant's spec, and `source` is kept until the wait is over.
+        unsafe { stream.start_upload(run.outputs[0].as_mut_ptr(), bytes.as_ptr(), bytes.len()) }?;
+        // A fault fails the next read of any array there.
+        gpu.defer(move || drop((gpu.stream().and_then(|stream| stream.wait()), source)));
+        Ok(())
     }
 }
 

@@ -31,7 +31,11 @@ impl<'a> Value<'a> {
 
     /// Like `gather`, for indices that are not negative.
     pub(crate) fn take(self, axis: usize, indices: Self) -> Result<Self> {
-        self.to.call(gather(axis), &[self, indices])
+        let inside = 0..self.shape().get(axis).map_or(0, |&len| len as i64);
+        let known = indices.known().constant;
+        let is_safe = known.is_some_and(|known| known.ints().iter().all(|at| inside.contains(at)));
+        let mode = if is_safe { Mode::Absent } else { Mode::Raise };
+        self.to.call(Gather { mode, ..gather(axis) }, &[self, indices])
     }
 
     /// Its elements as integers. One that is negative or not below `limit` is an error of the run.

@@ -12,7 +12,7 @@ mod read;
 mod registry;
 mod tensors;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod write;
 
 pub(crate) use build::Model;

@@ -14,7 +14,7 @@ use crate::operator::Op;
 const MOST_STEPS: usize = 12;
 
 pub(super) fn fuse(program: &mut Program, mode: Mode) {
-    if mode.fuses() {
+    if mode.is_untracked() {
         rewrite(program, mode, |flow, y| {
             let joined = joinable(flow, y);
             let (formula, inputs) = (joined.len() > 1).then(|| join(flow, &joined))??;

@@ -15,7 +15,7 @@ mod origins;
 mod products;
 mod terms;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod views;
 
 use super::program::{Mode, Program};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::base::{DType, Result, Shape};
+use crate::base::{DType, Device, Result, Shape};
 use crate::graph::{Attrs, Graph, Host, Operation, Run};
 use crate::kernels::cpu::reduce::Fold;
 use crate::kernels::expr::Func;
@@ -103,6 +103,22 @@ fn times<'a>(a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
 
 fn over<'a>(a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
     map!(a, b => a / b)
+}
+
+/// The result and the plan of a network on `device`, with a pattern for each pass to find.
+pub(crate) fn run_every_pattern(device: Device) -> Result<(NDArray, String)> {
+    let model = Model::new(&[&[1, 4, 5, 4], &[4, 4, 1, 1], &[4, 4]], |inputs| {
+        let slide =
+            |kernel| Slide { kernel, stride: 1, dilation: 1, pads: [0, 0], round_up: false };
+        let images = inputs[0].convolve(inputs[1], None, 1, &[slide(1); 2])?.relu()?;
+        let rows = images.max_pool(&[slide(2), slide(1)])?.merged(0..2)?;
+        let x = spelled_gelu(rows.matmul(inputs[2])?, std::f64::consts::SQRT_2)?;
+        let y = x.product(x, [false, true])?.softmax(2, false)?.matmul(x)?;
+        times(y.plus(x)?, x)
+    });
+    let cx = &Context::default();
+    let inputs = model.inputs.iter().map(|x| cx.copy_to(x, device)).collect::<Result<Vec<_>>>()?;
+    Ok((model.run(cx, &inputs)?, model.plan()))
 }
 
 fn spelled_gelu(x: Value<'_>, root: f64) -> Result<Value<'_>> {

@@ -6,7 +6,7 @@ pub(crate) mod channels;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod elementwise;
-#[cfg(feature = "julia")]
+#[cfg(any(test, feature = "julia"))]
 pub(crate) mod factor;
 pub(crate) mod gaussian;
 pub(crate) mod layer_norm;

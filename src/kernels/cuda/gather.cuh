@@ -1,7 +1,7 @@
 // Selecting rows of lanes by index, and adding gradients to where their elements came from.
 
 // As `Mode` in gather.rs.
-enum { CLIP, WRAP, RAISE };
+enum { CLIP, WRAP, RAISE, ABSENT };
 
 template <class I> i64 as_integer(I index) { return from_f64<i64>(f64(index)); }
 inline i64 as_integer(i32 index) { return index; }
@@ -10,7 +10,7 @@ inline i64 as_integer(i64 index) { return index; }
 // Where index `at` points, or -1 if nowhere. These are also the last arguments of its callers.
 template <class I> Index find_row(Index at, Index len, const I* indices, int mode, u64* report) {
     const i64 index = as_integer(indices[at]);
-    if (0 <= index && index < len) return index;
+    if (mode == ABSENT || (0 <= index && index < len)) return index;
     if (mode == CLIP) return index < 0 ? 0 : len - 1;
     if (mode == WRAP) return (index % len + len) % len;
     fail(report, at, 0, __longlong_as_double(index));

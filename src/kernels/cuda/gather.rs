@@ -15,6 +15,8 @@ pub(crate) enum Mode {
     Clip,
     Wrap,
     Raise,
+    /// There is none, so a GPU has no check to wait for.
+    Absent,
 }
 
 /// Indices into the lanes of an array.

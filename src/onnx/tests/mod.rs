@@ -3,6 +3,7 @@
 mod bad_files;
 mod manual;
 mod running;
+mod staging;
 
 use std::path::Path;
 
@@ -15,6 +16,7 @@ use crate::base::{DType, Result, Spec};
 use crate::graph::{Graph, Host, Run};
 use crate::ndarray::NDArray;
 use crate::operator::Context;
+pub(crate) use staging::staged;
 
 type Loaded = (Graph, Vec<(String, NDArray)>);
 

@@ -6,8 +6,8 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Rng;
 
 use super::operators::{Input, compare};
-use super::{GPU, array, parse, read, run, stand_ins};
-use crate::base::{DType, Result, Shape};
+use super::{GPU, array, difference, parse, read, run, stand_ins};
+use crate::base::{DType, Device, Result, Shape};
 use crate::builtins::recurrence::Recurrence;
 use crate::operator::{Context, Op, take_warnings};
 
@@ -152,5 +152,17 @@ pub(super) fn random_slopes_are_those_of_the_gradient() -> Result<()> {
     assert!(read(&y)?.iter().zip(&slopes).all(|(y, slope)| -y == *slope));
     let below = |limit| slopes.iter().filter(|&&slope| slope < limit).count();
     assert!(below(1.0) == 0 && (430..570).contains(&below(1.5)) && below(3.01) == 2000);
+    Ok(())
+}
+
+/// The operators that the passes make for the CPU have no kernels, and must stay out of it.
+pub(super) fn a_plan_keeps_to_the_device() -> Result<()> {
+    use crate::graph::tests::run_every_pattern;
+    let ((given, plan), (wanted, tuned)) =
+        (run_every_pattern(GPU)?, run_every_pattern(Device::Cpu)?);
+    assert_eq!(difference(&given, &wanted), None);
+    assert!(tuned.contains("attention"), "{tuned}");
+    assert_eq!(plan, "convolution relu pooling view matmul gelu matmul softmax matmul broadcast");
+    assert_eq!(take_warnings(), [""; 0]);
     Ok(())
 }

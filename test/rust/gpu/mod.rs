@@ -15,6 +15,7 @@ mod expressions;
 mod launches;
 mod layers;
 mod libraries;
+mod manual;
 mod operators;
 mod steering;
 mod training;
@@ -67,6 +68,7 @@ macro_rules! on_any_driver {
             layers::layers_match_the_cpu,
             layers::a_large_mean_does_not_drown_the_variance,
             layers::random_slopes_are_those_of_the_gradient,
+            layers::a_plan_keeps_to_the_device,
             operators::every_sample_matches_the_cpu,
             operators::second_derivatives_match_the_cpu,
             operators::awkward_shapes_match_the_cpu,
@@ -98,6 +100,7 @@ mod stand_in {
     tests! {
         #[cfg(test)] StandIn:
         steering::calls_return_before_the_device_runs,
+        steering::a_recurrent_layer_waits_for_nothing,
         steering::a_freed_block_outlives_its_kernels,
         steering::running_out_of_memory_empties_the_pool,
         steering::devices_are_apart,

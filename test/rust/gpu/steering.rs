@@ -1,10 +1,11 @@
 //! What only the stand-in can show: it can be paused, it is small, and it has two devices.
 
 use super::launches::{assert_is_the_fault, axpy, fault};
-use super::{GPU, array, assert_fails, open_stand_in, read, run, vector};
+use super::{GPU, array, assert_fails, difference, open_stand_in, read, run, vector};
 use crate::base::{DType, Device, Error, Result, Spec};
 use crate::engine::{Blocking, Engine};
 use crate::memory_stats;
+use crate::ndarray::NDArray;
 use crate::operator::Context;
 
 /// Calls one of the functions that steer the stand-in. They ignore arguments that they lack.
@@ -50,6 +51,29 @@ pub(super) fn calls_return_before_the_device_runs() -> Result<()> {
     reading.block()?.check()?;
     everything.block()?;
     assert_eq!((count("backlog"), read(&y)?), (0, vec![10.0; 5000]));
+    Ok(())
+}
+
+/// It is made of calls on constants, some of which are indices.
+pub(super) fn a_recurrent_layer_waits_for_nothing() -> Result<()> {
+    let cx = &Context::default();
+    let layer = |inputs: &[NDArray]| {
+        let (_, pullback) =
+            cx.pullback(inputs, |cx, x| run(cx, "_nativeops_gru", &[&x[0], &x[1], &x[2]]))?;
+        Ok::<_, Error>(pullback.back(cx, None)?.remove(2).unwrap())
+    };
+    let inputs = |device| {
+        let values = [0.5, -1.0, 2.0];
+        [[3, 1], [1, 3], [1, 3]].map(|shape| array(&values, shape, DType::F32, device).unwrap())
+    };
+    let on_gpu = inputs(GPU);
+    cx.synchronize()?;
+    pause(0, true);
+    let grad = layer(&on_gpu)?;
+    // Every call ends, though the device has run none of them.
+    Engine::global()?.barrier(&cx.scope).block()?;
+    pause(0, false);
+    assert_eq!(difference(&grad, &layer(&inputs(Device::Cpu))?), None);
     Ok(())
 }
 
