@@ -186,9 +186,8 @@ impl Invocation {
         for array in &self.outputs {
             visit(array, if array.is_whole() { Access::Write } else { Access::Update });
         }
-        // A failed input must not spoil states that the call would have left as they are.
         let writes_states = self.traits.writes_states(self.is_train);
-        let on_states = if writes_states { Access::Update } else { Access::Amend };
+        let on_states = if writes_states { Access::Update } else { Access::Read };
         self.aux.iter().for_each(|array| visit(array, on_states));
     }
 
@@ -320,7 +319,8 @@ impl Call {
         // SAFETY: the running task holds every array of the call.
         let read = |array| unsafe { NDArray::resized(array).unwrap_or(array).tensor() };
         // SAFETY: it holds these for writing, and `invoke` saw to it that they overlap nothing else,
-        // except for an operator that works in place.
+        // except for an operator that works in place. States that it holds for reading belong to a
+        // built-in whose traits promise that it only reads them.
         let write = |array| unsafe { writable(array) };
         let [inputs, aux, outputs]: [&[NDArray]; 3] =
             if call.traits.sparse { [&[]; 3] } else { [&call.inputs, &call.aux, &call.outputs] };

@@ -133,6 +133,8 @@ pub struct Traits {
     pub(crate) resizes: bool,
     /// Whether it only reads its auxiliary states outside training.
     pub(crate) learns_states: bool,
+    /// Whether it only reads them in training too.
+    pub(crate) freezes_states: bool,
     /// Whether its calls share generators that last until the next `seed`.
     pub(crate) shares_generators: bool,
     /// A call on at most this many elements, in all its arrays, runs on the thread that readies it.
@@ -163,6 +165,7 @@ impl Traits {
         sparse: false,
         resizes: false,
         learns_states: false,
+        freezes_states: false,
         shares_generators: false,
         tiny: 4096,
         hands_on: false,
@@ -170,8 +173,9 @@ impl Traits {
         phase: Phase::Forward,
     };
 
+    /// If not, other calls may read the states meanwhile, so the kernels must not borrow them mutably.
     pub(super) fn writes_states(&self, is_train: bool) -> bool {
-        is_train || !self.learns_states
+        !self.freezes_states && (is_train || !self.learns_states)
     }
 
     /// Whether its own kernels serve `device`, and that is a GPU.

@@ -105,7 +105,7 @@ impl BatchNorm {
             [means, variances]
         } else {
             [0, 1].map(|i| {
-                run.aux[i].slice_mut::<T>().iter().map(|&moving| moving.to_f64()).collect()
+                run.aux[i].as_tensor().slice::<T>().iter().map(|&moving| moving.to_f64()).collect()
             })
         };
         let channels =
@@ -170,7 +170,12 @@ impl Operator for BatchNorm {
     }
 
     fn traits(&self) -> Traits {
-        Traits { learns_states: true, gpu: true, ..Traits::FLOAT }
+        Traits {
+            learns_states: true,
+            freezes_states: self.use_global_stats,
+            gpu: true,
+            ..Traits::FLOAT
+        }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
