@@ -17,7 +17,8 @@ A computation whose inputs are named. Any operator or array function that is giv
 one, and [`Variable`](@ref) is the smallest. `Graph(a, b)` has the outputs of both.
 
 - `g(params; data = x)` runs it, with each variable's value from the keywords or else from `params`.
-  Several outputs come as a tuple.
+  Several outputs come as a tuple. `g(params, (; data = x))` is the same, and so is `g(params, x)` if
+  `params` lacks just one variable.
 - `g[:fc1_output]` is the graph up to an inner output, and `g[2]` is its second output alone.
 
 ```julia

@@ -65,6 +65,22 @@ function variable_values(g::Graph, @nospecialize(params))
     return lookup(by_name(params), outline(g).variables)
 end
 
+# The same, where `inputs` come before `params`.
+Base.@nospecializeinfer function variable_values(
+    g::Graph,
+    @nospecialize(params),
+    @nospecialize(inputs::NamedTuple),
+)
+    arrays = variable_values(g, params)
+    for name in keys(inputs)
+        index = findfirst(==(name), outline(g).variables)
+        index === nothing ?
+            check_variables(g, (name,)) :
+            (arrays[index] = getfield(inputs, name))
+    end
+    return arrays
+end
+
 lookup(params, names::Vector{Symbol}) = Any[get(params, name, nothing) for name in names]
 
 # Copies in the values that are plain arrays, to the device of the others.
@@ -84,20 +100,37 @@ end
 
 (g::Graph)(params = (;); inputs...) = run_graph(g, params, values(inputs))
 
+function (g::Graph)(params, input, more...; keywords...)
+    return run_graph(g, params, named_inputs(g, params, (input, more...), values(keywords)))
+end
+
+# The inputs of a call that gives them after `params`. Several are never matched by their order, since
+# that of a graph's variables depends on how it was put together.
+function named_inputs(
+    g::Graph,
+    @nospecialize(params),
+    @nospecialize(given::Tuple),
+    @nospecialize(keywords::NamedTuple),
+)
+    is_alone = length(given) == 1 && isempty(keywords)
+    is_alone && given[1] isa NamedTuple && return given[1]
+    lacking = outline(g).variables[map(isnothing, variable_values(g, params))]
+    is_alone && length(lacking) == 1 && return NamedTuple{(lacking[1],)}(given)
+    name = isempty(lacking) ? :data : lacking[1]
+    throw(ArgumentError(
+        "g(params, x) takes the value of the one variable that params lacks, but it lacks " *
+            "$(isempty(lacking) ? "none" : abridged(lacking, 12)); name all the inputs, as in " *
+            "g(params; $name = x) or g(params, (; $name = x))",
+    ))
+end
+
 Base.@nospecializeinfer function run_graph(
     g::Graph,
     @nospecialize(params),
     @nospecialize(inputs::NamedTuple),
 )
     (; variables, has_julia_nodes) = outline(g)
-    arrays = variable_values(g, params)
-    for name in keys(inputs)
-        index = findfirst(==(name), variables)
-        index === nothing ?
-            check_variables(g, (name,)) :
-            (arrays[index] = getfield(inputs, name))
-    end
-    adopt_values!(arrays, variables)
+    arrays = adopt_values!(variable_values(g, params, inputs), variables)
     # A plan lasts until a method is defined. An operator that was bound inside a scope or under a
     # logger would carry those into later runs, so there it is bound each time.
     host = has_julia_nodes ?

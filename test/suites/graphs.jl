@@ -1,5 +1,6 @@
 using Statistics: mean
 
+include("../support/callback.jl")
 include("../support/errors.jl")
 
 struct Softmax <: NativeOp end
@@ -149,6 +150,44 @@ end
     @test fails(() -> run(params), "fc_weight = Float32 (3, 4)", DimensionMismatch)
     loss = operator("SoftmaxOutput")(Variable(:x), vec(Variable(:label)))
     @test Array(loss(; x = DATA)) ≈ exp.(DATA) ./ sum(exp.(DATA); dims = 1)
+end
+
+@testset "inputs after the parameters" begin
+    g, x = Variable(:w) * Variable(:x), Float32[1, 2, 3, 4]
+    @test Array(g((; w = DATA), x)) == Array(g(Dict(:x => x), DATA)) == DATA * x
+    @test Array(g((;), (; x, w = DATA))) == DATA * x
+    @test Array(gradient(x -> sum(g((; w = DATA), x)), NDArray(x))[1]) ==
+        vec(sum(DATA; dims = 1))
+    @test fails(() -> g((;), DATA, x), "name all the inputs")
+    @test fails(() -> g((;), x), "lacks x, w; name all the inputs, as in g(params; x = x)")
+    @test fails(() -> g((; x, w = DATA), x), "lacks none")
+    @test fails(() -> g((;), x; w = DATA), "name all the inputs")
+    @test fails(() -> g((; w = DATA), (; y = x)), "no variable named y")
+end
+
+@testset "a callback may use statistics that a batch norm only reads" begin
+    params = map(
+        NDArray,
+        (bn_gamma = [2.0], bn_beta = [1.0], bn_moving_mean = [1.0], bn_moving_var = [4.0]),
+    )
+    x = NDArray([3.0 5.0])
+    function normalise(; options...)
+        norm = operator("BatchNorm"; eps = 0, fix_gamma = false, options...)
+        g = norm(Variable(:data); name = :bn)
+        return Callback{true}((_, x, y) -> y .= g(params; data = x))
+    end
+    @test Array(normalise()(x)) == [3 5]
+    @test Array(Callback{true}(
+        (_, x, y) -> y .= batchnorm(params[1], params[2], x, params[3], params[4]; eps = 0),
+    )(x)) ==
+        [3 5]
+    @test Array(with_training(() -> normalise(; use_global_stats = true)(x), true)) == [3 5]
+    @test says(
+        failure(with_training(() -> normalise()(x), true)),
+        OperatorError,
+        "read-only",
+    )
+    @test Array(params.bn_moving_mean) == [1]
 end
 
 @testset "fields are read at each run" begin
