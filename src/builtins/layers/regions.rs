@@ -6,6 +6,7 @@ use super::float_data;
 use crate::base::{
     DType, Element, Error, Phase, Result, Shape, Spec, Tensor, with_dtype, with_float,
 };
+use crate::kernels::cuda::regions::Sampling;
 use crate::ndarray::NDArray;
 use crate::operator::{
     Forward, Gradient, Operator, Signature, Slot, Specs, To, Traits, expect, known, only,
@@ -47,7 +48,24 @@ impl Region {
     }
 }
 
+/// The error for a region in an image outside a batch, or else for one that cannot be sampled.
+fn misfit(outside: Option<(i64, usize)>) -> Error {
+    Error::argument(match outside {
+        Some((image, batch)) => {
+            format!("a region lies in image {image}, counting from zero, of {batch}")
+        }
+        None => {
+            format!("a region is not finite, or needs over {MOST_SAMPLES} samples along a side")
+        }
+    })
+}
+
 impl AlignRegions {
+    fn sampling(&self) -> Sampling {
+        let AlignRegions { scale, samples, is_centered, .. } = *self;
+        Sampling { scale, samples, most_samples: MOST_SAMPLES, is_centered, misfit }
+    }
+
     fn side(&self, [start, end]: [f64; 2], cells: usize, len: usize) -> Result<Side> {
         let (start, length) = match self.is_centered {
             true => (start * self.scale - 0.5, (end - start) * self.scale),
@@ -59,9 +77,7 @@ impl AlignRegions {
             (length as f32 / cells as f32).ceil() as usize
         };
         if !(start + end).is_finite() || samples.saturating_mul(cells) > MOST_SAMPLES {
-            return Err(Error::argument(format!(
-                "a region is not finite, or needs over {MOST_SAMPLES} samples along a side"
-            )));
+            return Err(misfit(None));
         }
         let cell = |cell: usize| {
             let places = (cell * samples..)
@@ -87,12 +103,7 @@ impl AlignRegions {
     fn regions(&self, data: &Shape, corners: Tensor, images: Tensor) -> Result<Vec<Region>> {
         let corners: Vec<f64> = with_dtype!(corners.dtype(), T => corners.slice::<T>().iter().map(|x| x.to_f64()).collect());
         let region = |(&[left, top, right, bottom], &image): (&[f64; 4], &i64)| {
-            let outside = || {
-                Error::argument(format!(
-                    "a region lies in image {image}, counting from zero, of {}",
-                    data[0]
-                ))
-            };
+            let outside = || misfit(Some((image, data[0])));
             Ok(Region {
                 image: usize::try_from(image)
                     .ok()
@@ -128,7 +139,7 @@ impl Operator for AlignRegions {
     }
 
     fn traits(&self) -> Traits {
-        Traits { tiny: 0, ..Traits::FLOAT }
+        Traits { tiny: 0, gpu: true, ..Traits::FLOAT }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -147,6 +158,9 @@ impl Operator for AlignRegions {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
+        if let (Some(gpu), [x, corners, images]) = (run.gpu, run.inputs) {
+            return self.sampling().run(gpu, [x, corners, images], &mut run.outputs[0], false);
+        }
         let (x, shape) = (run.inputs[0], run.inputs[0].shape());
         let regions = self.regions(shape, run.inputs[1], run.inputs[2])?;
         let (area, plane) = (self.cells[0] * self.cells[1], shape[2] * shape[3]);
@@ -198,6 +212,14 @@ impl Operator for SpreadRegions {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
+        if let (Some(gpu), [dy, corners, images]) = (run.gpu, run.inputs) {
+            return self.align.sampling().run(
+                gpu,
+                [dy, corners, images],
+                &mut run.outputs[0],
+                true,
+            );
+        }
         let (dy, shape, area) =
             (run.inputs[0], &self.data, self.align.cells[0] * self.align.cells[1]);
         let regions = self.align.regions(shape, run.inputs[1], run.inputs[2])?;

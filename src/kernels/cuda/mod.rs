@@ -18,6 +18,7 @@ pub(crate) mod pooling;
 mod queue;
 pub(crate) mod random;
 mod reduce;
+pub(crate) mod regions;
 pub(crate) mod resample;
 pub(crate) mod scan;
 mod signature;

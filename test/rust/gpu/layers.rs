@@ -57,6 +57,12 @@ const CASES: &str = "
     UpSampling scale=3 sample_type=nearest num_args=2: 2x2x4x2 2x3x2x3
     UpSampling scale=3 sample_type=nearest num_args=2 multi_input_mode=sum: 2x2x4x2 2x2x2x3
     UpSampling scale=2 sample_type=nearest num_args=1: 0x2x4x2
+    _contrib_ROIAlign pooled_size=(2,3) spatial_scale=2.3: 3x2x4x6 40x5+
+    _contrib_ROIAlign pooled_size=(3,1) spatial_scale=3.1 aligned=1 sample_ratio=2: 3x2x5x4! 40x5+
+    _contrib_ROIAlign pooled_size=(2,3) spatial_scale=2.3 aligned=1: 3x1x4x6 40x5+
+    _contrib_ROIAlign pooled_size=(2,3) spatial_scale=1: 2x1x4x6 40x5+
+    _contrib_ROIAlign pooled_size=(2,3) spatial_scale=1e9: 3x1x4x6 40x5+
+    _contrib_ROIAlign pooled_size=(2,3) spatial_scale=1: 3x1x4x6 0x5
     cumsum: N
     cumsum axis=1: 2x70x3!
     cumsum axis=1: 2x0x3
