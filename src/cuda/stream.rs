@@ -118,23 +118,34 @@ impl Stream {
     /// Both addresses have `bytes` bytes, which nothing else writes meanwhile.
     pub(crate) unsafe fn upload(&self, to: *mut u8, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise, which holds until the wait is over.
-        unsafe { self.start_upload(to, from, bytes) }.and_then(|()| self.wait())
+        let status =
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to as u64, from.cast(), bytes, self.raw()) };
+        self.check("cuMemcpyHtoDAsync", status).and_then(|()| self.wait())
     }
 
-    /// Enqueues such a copy.
+    /// Enqueues a copy of `bytes` to the device, and keeps their `owner` until it is done.
     ///
     /// # Safety
-    /// As for `upload`, until the stream has been waited for.
+    /// `to` has room for the bytes, which last and stay the same as long as `owner` does.
     pub(crate) unsafe fn start_upload(
         &self,
         to: *mut u8,
-        from: *const u8,
-        bytes: usize,
+        bytes: &[u8],
+        owner: impl Send + 'static,
     ) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let (gpu, from) = (self.0, bytes.as_ptr().cast());
         // SAFETY: the caller's promise.
-        let status =
-            unsafe { sys::cuMemcpyHtoDAsync_v2(to as u64, from.cast(), bytes, self.raw()) };
-        self.check("cuMemcpyHtoDAsync", status)
+        let status = unsafe { sys::cuMemcpyHtoDAsync_v2(to as u64, from, bytes.len(), self.raw()) };
+        gpu.defer(move || {
+            // A fault is left for a call that can report it.
+            let _ = gpu.stream().map(|stream| stream.wait_for_event());
+            drop(owner);
+        });
+        // Not `check`, for the same reason.
+        status.result().map_err(|error| Error::runtime(describe(error)))
     }
 
     /// Copies the device's memory to the host, and blocks until that is done.

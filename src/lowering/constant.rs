@@ -1,25 +1,27 @@
 //! Arrays that belong to a graph. A constant is no variable: nobody passes it, nothing can change
 //! it, and it has no gradient.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use smallvec::smallvec;
 
 use crate::base::{DType, Device, Element, Result, Shape, Spec, Tensor, TensorMut, with_dtype};
+use crate::cuda::Gpu;
 use crate::engine::Scope;
 use crate::ndarray::NDArray;
-use crate::operator::{Context, Forward, Op, Operator, Signature, Specs, To, Traits, only};
-
-/// The driver takes a copy of this many bytes without waiting for the device.
-const MOST_ENQUEUED: usize = 64 << 10;
+use crate::operator::{Context, Forward, Op, Operator, Signature, Specs};
 
 /// The operator of a constant's node. It is never called, since a plan holds its value instead.
+/// Besides the host's array, it keeps a copy for each GPU that has needed one.
 #[derive(Clone)]
-pub(crate) struct Constant(NDArray);
+pub(crate) struct Constant(NDArray, Arc<Mutex<Vec<NDArray>>>);
 
 impl Constant {
     /// The dense constant whose row-major bytes `fill` writes, here and now.
     pub(crate) fn new(spec: Spec, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Constant> {
         let array = NDArray::from_bytes(&Scope::default(), spec, fill)?;
-        array.check_dense().map(|()| Constant(array))
+        array.check_dense().map(|()| Constant(array, Arc::default()))
     }
 
     /// The constant whose element at each row-major position is `element(position)`.
@@ -37,7 +39,7 @@ impl Constant {
     /// # Safety
     /// The array is contiguous host memory, has its values, and is never written again.
     pub(super) unsafe fn adopt(array: NDArray) -> Constant {
-        Constant(array)
+        Constant(array, Arc::default())
     }
 
     fn zeros(spec: Spec) -> Result<Constant> {
@@ -75,43 +77,29 @@ impl Constant {
 
     /// Its value for one run, on the device of `cx`.
     pub(crate) fn value(&self, cx: &Context) -> Result<NDArray> {
-        if cx.device != Device::Cpu && (1..=MOST_ENQUEUED).contains(&self.bytes().len()) {
-            return cx.invoke(Upload(self.clone()), &[], To::New).map(only);
-        }
         // SAFETY: the bytes were written before this existed, and only read-only arrays share them.
         let array = unsafe { self.0.unordered(&cx.scope) };
-        if cx.device == Device::Cpu { Ok(array) } else { cx.copy_to(&array, cx.device) }
-    }
-}
-
-/// Copies a constant to a GPU. Nothing can change its source, so later calls need not wait for it.
-struct Upload(Constant);
-
-impl Operator for Upload {
-    fn name(&self) -> &str {
-        self.0.name()
+        let Device::Gpu(ordinal) = cx.device else { return Ok(array) };
+        match self.on_gpu(ordinal) {
+            // SAFETY: whatever reads the copy joins the stream behind the write of it.
+            Ok(copy) => Ok(unsafe { copy.unordered(&cx.scope) }),
+            // A queued copy reports the failure where that of any other call would be reported.
+            Err(_) => cx.copy_to(&array, cx.device),
+        }
     }
 
-    fn signature(&self) -> Signature<'_> {
-        self.0.signature()
-    }
-
-    fn traits(&self) -> Traits {
-        Traits { differentiable: false, gpu: true, ..Traits::BUILTIN }
-    }
-
-    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
-        self.0.infer(inputs)
-    }
-
-    fn forward(&self, run: &mut Forward) -> Result<()> {
-        let (stream, source) = (&run.gpu.expect("it is called for a GPU").stream, self.0.clone());
-        let (gpu, bytes) = (stream.gpu(), source.bytes());
-        // SAFETY: the result has the constant's spec, and `source` is kept until the wait is over.
-        unsafe { stream.start_upload(run.outputs[0].as_mut_ptr(), bytes.as_ptr(), bytes.len()) }?;
-        // A fault fails the next read of any array there.
-        gpu.defer(move || drop((gpu.stream().and_then(|stream| stream.wait()), source)));
-        Ok(())
+    /// Goes straight to the stream. A queued copy would hold up its readers until the device is idle.
+    fn on_gpu(&self, ordinal: u16) -> Result<NDArray> {
+        let (device, mut copies) = (Device::Gpu(ordinal), self.1.lock());
+        if let Some(copy) = copies.iter().find(|copy| copy.device() == device) {
+            return Ok(copy.clone());
+        }
+        let copy = NDArray::taken(&Scope::default(), self.spec(), device, true)?;
+        let (stream, to) = (Gpu::get(ordinal)?.stream()?, copy.buffer().address()?);
+        // SAFETY: the copy is new and as large as the bytes, which the host's array owns.
+        unsafe { stream.start_upload(to, self.bytes(), self.0.clone()) }?;
+        copies.push(copy.clone());
+        Ok(copy)
     }
 }
 

@@ -110,6 +110,13 @@ impl Pool {
         MemoryStats { live, pooled, peak: self.peak.load(Relaxed).max(live) }
     }
 
+    /// The idle bytes that it keeps. A GPU's driver takes milliseconds to map memory again, so there
+    /// the pool keeps all that a training step has needed.
+    #[inline]
+    fn allowance(&self, live: usize) -> usize {
+        KEEP.max(if self.device == Device::Cpu { live } else { self.peak.load(Relaxed) })
+    }
+
     fn shelves(&self, size: usize) -> Option<MutexGuard<'_, Shelves>> {
         (size > UNPOOLED || self.device != Device::Cpu).then(|| self.lock())?
     }
@@ -128,7 +135,7 @@ impl Pool {
             address = shelves.idle.get_mut(class).and_then(Vec::pop).map(|(address, _)| address);
             shelves.last_taken = shelves.sweeps;
             shelves.bytes -= address.map_or(0, |_| size);
-            excess = shelves.bytes > KEEP.max(self.live());
+            excess = shelves.bytes > self.allowance(self.live());
         }
         if address.is_none() && !excess {
             address = self.source.allocate(size);
@@ -205,7 +212,7 @@ impl Drop for Block {
         }
         // Twice the allowance, so that `take` is the one to clear out sizes that fell out of use.
         if let Some(mut shelves) = pool.shelves(size)
-            && shelves.bytes + size <= 2 * KEEP.max(live)
+            && shelves.bytes + size <= 2 * pool.allowance(live)
         {
             if shelves.idle.len() <= self.class {
                 shelves.idle.resize_with(self.class + 1, Vec::new);
@@ -252,6 +259,16 @@ mod tests {
         drop(second);
         assert!(matches!(POOL.take(1 << 50), Err(Error::OutOfMemory(..))));
         assert_eq!(POOL.stats().pooled, 0);
+    }
+
+    #[test]
+    fn a_gpu_keeps_what_a_step_has_needed() {
+        static POOL: Pool = Pool::new(&Host, Device::Gpu(0));
+        for _ in 0..2 {
+            drop([(); 3].map(|()| POOL.take(KEEP).unwrap()));
+            drop(POOL.take(64));
+            assert_eq!(POOL.stats().pooled, 3 * KEEP + 64);
+        }
     }
 
     #[test]

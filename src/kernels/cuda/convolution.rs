@@ -88,41 +88,41 @@ unsafe fn convolve_part(
     adds: bool,
 ) -> Result<()> {
     let (problem, ours) = (problem(geometry, dtype), shapes(geometry));
-    let workspace = |bytes: usize| {
-        let buffer = gpu.workspace(bytes);
-        buffer.address().map(|address| (buffer, address))
-    };
-    // SAFETY: each address is used with a layout within its array or buffer.
-    let tensor =
-        |address, layout| unsafe { TensorMut::new(Tensor::new(address, dtype, layout, false)) };
     let mut copies = Vec::new();
     for (index, (own, whole)) in ours.into_iter().zip(problem.shapes).enumerate() {
         if own != whole || !arrays[index].addr().is_multiple_of(ALIGNMENT) {
             let [dense, padded] = [own, whole].map(|shape| Layout::dense(Shape::from(shape)));
             let rows = padded.slice(2, whole[2] - own[2], own[2], 1)?;
             let inner = rows.slice(3, whole[3] - own[3], own[3], 1)?;
-            let buffer = workspace(padded.shape().count() * dtype.size())?;
-            copies.push((index, buffer, [dense, padded, inner]));
+            copies.push((index, dense, gpu.temporary(dtype, whole)?, inner));
         }
     }
-    let mut theirs = arrays;
-    for (index, (_, address), [dense, padded, inner]) in &copies {
-        theirs[*index] = *address;
-        if *index != pass as usize || adds {
-            if padded.shape() != dense.shape() {
-                fill(gpu, &mut tensor(*address, padded), 0.0)?;
+    let (mut theirs, mut result) = (arrays, None);
+    for (index, dense, temporary, inner) in &mut copies {
+        // SAFETY: the caller's promise.
+        let own = unsafe { Tensor::new(arrays[*index], dtype, dense, false) };
+        let (mut whole, is_result) = (temporary.write(), *index == pass as usize);
+        theirs[*index] = whole.as_mut_ptr();
+        if !is_result || adds {
+            if whole.shape() != own.shape() {
+                fill(gpu, &mut whole, 0.0)?;
             }
-            copy(gpu, &tensor(arrays[*index], dense).as_tensor(), &mut tensor(*address, inner))?;
+            copy(gpu, &own, &mut whole.view(inner))?;
+        }
+        if is_result {
+            // SAFETY: the caller's promise.
+            result = Some((whole, &*inner, unsafe { TensorMut::new(own) }));
         }
     }
+    let workspace = |bytes: usize| {
+        let buffer = gpu.workspace(bytes);
+        buffer.address().map(|address| (buffer, address))
+    };
     // SAFETY: the caller's promise, and the copies above.
     unsafe { gpu.stream.convolve((problem, pass), theirs, adds, workspace, &|| gpu.make_room()) }?;
-    match copies.iter().find(|(index, ..)| *index == pass as usize) {
-        Some((index, (_, address), [dense, _, inner])) => {
-            copy(gpu, &tensor(*address, inner).as_tensor(), &mut tensor(arrays[*index], dense))
-        }
-        None => Ok(()),
-    }
+    result.map_or(Ok(()), |(whole, inner, mut own)| {
+        copy(gpu, &whole.as_tensor().view(inner), &mut own)
+    })
 }
 
 /// Adds a number to each channel of `images`.
@@ -142,11 +142,7 @@ pub(crate) fn bias_gradient(gpu: &Queue, dy: &Tensor, db: &mut TensorMut) -> Res
     if dy.dtype() != DType::F16 {
         return reduce(gpu, Fold::Sum, dy, reduced, db, 1);
     }
-    let layout = Layout::dense(dy.shape().clone());
-    let buffer = gpu.workspace(dy.shape().count() * DType::F32.size());
-    // SAFETY: the buffer is ours, and holds the elements of the layout.
-    let mut wide =
-        unsafe { TensorMut::new(Tensor::new(buffer.address()?, DType::F32, &layout, false)) };
-    copy(gpu, dy, &mut wide)?;
-    reduce(gpu, Fold::Sum, &wide.as_tensor(), reduced, db, 1)
+    let mut wide = gpu.temporary(DType::F32, dy.shape().clone())?;
+    copy(gpu, dy, &mut wide.write())?;
+    reduce(gpu, Fold::Sum, &wide.read(), reduced, db, 1)
 }

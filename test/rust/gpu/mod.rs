@@ -101,6 +101,7 @@ mod stand_in {
         #[cfg(test)] StandIn:
         steering::calls_return_before_the_device_runs,
         steering::a_recurrent_layer_waits_for_nothing,
+        steering::a_constant_is_uploaded_once_and_holds_nothing_up,
         steering::a_freed_block_outlives_its_kernels,
         steering::running_out_of_memory_empties_the_pool,
         steering::devices_are_apart,

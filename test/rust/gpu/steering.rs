@@ -77,6 +77,23 @@ pub(super) fn a_recurrent_layer_waits_for_nothing() -> Result<()> {
     Ok(())
 }
 
+pub(super) fn a_constant_is_uploaded_once_and_holds_nothing_up() -> Result<()> {
+    use crate::graph::tests::{add, constant, variable};
+    use crate::graph::{Host, Run};
+    let (cx, x) = (&Context::default(), vector(&[10.0, 20.0])?);
+    let graph = add(&variable("x"), &constant("c", &[1.0, 2.0]));
+    let sum =
+        || Ok(Run::new(cx, &graph, vec![Some(x.clone())], Host::default())?.queue()?.remove(0));
+    cx.synchronize()?;
+    pause(0, true);
+    let sums = [sum(), sum(), sum()].into_iter().collect::<Result<Vec<_>>>()?;
+    drop(graph);
+    Engine::global()?.barrier(&cx.scope).block()?;
+    assert_eq!(count("backlog"), 1 + 3);
+    pause(0, false);
+    sums.iter().try_for_each(|sum| read(sum).map(|sum| assert_eq!(sum, [11.0, 22.0])))
+}
+
 pub(super) fn a_freed_block_outlives_its_kernels() -> Result<()> {
     let cx = &Context::default();
     let spec = || Spec::new(DType::F32, [64]);
