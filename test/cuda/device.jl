@@ -147,6 +147,8 @@ NativeOps.forward(::Refused, (x,), (y,)) = launch!(AXPY, x, y, 1, 1; grid = 1, b
         @test Array(@test_logs slopes(x)) == Array(slopes(NDArray(a)))
     end
 
+    include("networks.jl")
+
     @testset "a skipped update" begin
         w = copy(x)
         w .-= sqrt.(x)

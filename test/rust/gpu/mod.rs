@@ -16,6 +16,7 @@ mod launches;
 mod layers;
 mod libraries;
 mod manual;
+mod networks;
 mod operators;
 mod steering;
 mod training;
@@ -117,6 +118,7 @@ mod stand_in {
         libraries::nvrtc_suits_an_old_device,
         libraries::nvrtc_suits_an_old_driver,
     }
+    tests!(#[ignore = "needs PyTorch, and a minute"] StandIn: benchmark::benchmark);
 }
 
 mod device {
