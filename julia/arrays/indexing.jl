@@ -49,7 +49,7 @@ function take_each(@nospecialize(x::NDArray), @nospecialize(indices::Tuple))
     end
     part = addressed(x, Val(length(indices)))
     for (d, index) in enumerate(indices)
-        index isa Slice || (part = take(part, collect(index), d))
+        index isa Slice || (part = take(part, index isa Array ? index : collect(index), d))
     end
     return part
 end

@@ -58,9 +58,9 @@ function zeros_like(route::Route, @nospecialize(x), depth::Int)
 end
 
 # What a callback gets for `x`. Emptying `open` ends its right to write.
-as_operand(@nospecialize(x), ::Val, ::Vector{Nothing}) = x
+as_operand(@nospecialize(x), ::Val, ::Vector{UInt64}) = x
 
-function as_operand(x::Array{T, N}, ::Val{W}, open::Vector{Nothing}) where {T, N, W}
+function as_operand(x::Array{T, N}, ::Val{W}, open::Vector{UInt64}) where {T, N, W}
     return View{T, N, W}(pointer(x), size(x), open, x)
 end
 
@@ -72,7 +72,7 @@ function call_again(
     @nospecialize(needs_grad::Tuple),
     @nospecialize(saved),
     groups::Vector{Any},
-    open::Vector{Nothing},
+    open::Vector{UInt64},
 )
     (; is_train, device, seed) = run.head
     ctx = CallContext(is_train != 0, Device(device), needs_grad, (), saved, seed, nothing)
@@ -98,7 +98,7 @@ function forward_again(
     outputs::Vector{Any},
     depth::Int,
 )
-    count, open = length(run.needs_grad), [nothing]
+    count, open = length(run.needs_grad), UInt64[0]
     op = with_weights(run, route, inputs[(count + 1):end])
     results = Any[zeros_like(route, y, depth) for y in outputs]
     targets = copy(results)
@@ -144,6 +144,6 @@ function backward_again(
     in_grads = placed(Any[zeros_like(route, x, depth) for x in inputs[floats]], floats)
     groups = Any[placed(seeds, has_floats(outputs)), inputs, outputs, in_grads]
     op = with_weights(run, route, Any[])
-    call_again(backward, run, op, Tuple(wanted), saved, groups, [nothing])
+    call_again(backward, run, op, Tuple(wanted), saved, groups, UInt64[0])
     return in_grads
 end

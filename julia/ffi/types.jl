@@ -31,8 +31,8 @@ end
 mutable struct Errand
     const call::Any
     const result::Any
+    # It also says whether the views are open. Emptying it leaves the memory where it is.
     const memory::Vector{UInt64}
-    const open::Vector{Nothing}
     const dynamic_scope::Any
     @atomic state::Int
     adopter::Union{Nothing, Task}

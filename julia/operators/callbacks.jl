@@ -102,7 +102,7 @@ end
     ::Signature{I, A, O, U},
     ::Val{B},
     request::Handle,
-    open::Vector{Nothing},
+    open::Vector{UInt64},
 ) where {I, A, O, U, B}
     position, count = HEAD_WORDS + fieldcount(I), 0
     next_word() = :(unsafe_load(words, $(position += 1)))
@@ -190,7 +190,7 @@ function run_forward(
     op::NativeOp,
     signature::Signature,
     request::Handle,
-    open::Vector{Nothing},
+    open::Vector{UInt64},
 )
     inputs, aux, outputs = operands(signature, Val(false), request, open)
     saved = timing(
@@ -205,7 +205,7 @@ function run_backward(
     op::NativeOp,
     signature::Signature,
     request::Handle,
-    open::Vector{Nothing},
+    open::Vector{UInt64},
 )
     inputs, aux, outputs, out_grads, in_grads = operands(
         signature,
@@ -240,7 +240,7 @@ end
 
 # Runs the callback and finishes its request. Ctrl-C is disabled on entry, and let into the callback.
 function respond(callback::Callback, request::Handle)
-    open = [nothing]
+    open = UInt64[0]
     kind = request_head(request).kind
     saved = try
         sigatomic_end()
@@ -255,7 +255,7 @@ function respond(callback::Callback, request::Handle)
         empty!(open)
         return fail(request, e, catch_backtrace(), callback)
     end
-    pop!(open)
+    empty!(open)
     saved === nothing && return @native finish(nothing, nothing, request)::Nothing
     return @native finish(nothing, root(saved), request)::Nothing
 end

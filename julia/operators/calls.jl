@@ -1,6 +1,8 @@
 # Calling a `NativeOp`.
 
-function (op::NativeOp)(inputs::Vararg{Any, N}; name = nothing) where {N}
+function (op::NativeOp)(given::Vararg{Any, N}; name = nothing) where {N}
+    # Julia would build `given` on the heap, and look its type up, if it were used as a whole.
+    inputs = ntuple(i -> given[i], Val(N))
     is_symbolic(op, inputs, name) && return compose(op, inputs, name)
     has_tracked(inputs) && return call_tracked(op, inputs)
     return call_operator(op, as_ndarrays(op, inputs))

@@ -15,15 +15,22 @@ const QUICK_NS = 20_000
 # How many of an operator type's last forward calls were slow. One alone may just have been interrupted.
 mutable struct Pace
     slow_runs::Int
+    # When the last call ended, and whether that was soon after the one before.
+    ended::UInt64
+    is_busy::Bool
 end
 
-@generated pace_of(::Type{T}) where {T} = Pace(2)
+@generated pace_of(::Type{T}) where {T} = Pace(2, 0, false)
 
+# In a stream of quick calls, the end of one stands for the start of the next, which saves reading the clock.
 @inline function timing(f::F, op::NativeOp) where {F}
-    start, pace = time_ns(), pace_of(typeof(op))
+    pace = pace_of(typeof(op))
+    start = pace.is_busy ? pace.ended : time_ns()
     pace.slow_runs += 1
     result = f()
-    time_ns() - start < QUICK_NS && (pace.slow_runs = 0)
+    ended = time_ns()
+    ended - start < QUICK_NS && (pace.slow_runs = 0)
+    pace.ended, pace.is_busy = ended, ended - pace.ended < QUICK_NS
     return result
 end
 
@@ -70,24 +77,29 @@ padded_bytes(::Type{T}, dims::Dims) where {T} = 16 * cld(sizeof(T) * prod(dims),
     y = answer.tag == TAG_HANDLE ? adopt(NDArray{T, N}, Ptr{Cvoid}(answer.bits)) : nothing
     sigatomic_end()
     y === nothing && return nothing
-    open = [nothing]
     at(x::NDArray{S, M}, start::Int, ::Val{W}) where {S, M, W} = View{S, M, W}(
         pointer(memory) + start,
         size(x),
-        open,
+        memory,
         memory,
     )
     views = ntuple(i -> at(inputs[i], starts[i], Val(false)), Val(length(inputs)))
     call = ErrandCall(op, signature, views, at(y, last(starts), Val(true)))
-    errand = Errand(call, y, memory, open, dynamic_scope(), RUNNING, nothing, nothing)
+    errand = Errand(call, y, memory, dynamic_scope(), RUNNING, nothing, nothing)
     switch_to_runner(errand)
     (@atomic errand.state) == DONE || adopted_request(errand)
     answer.attention == 0 || keep_pace()
     return y
 end
 
+head_word(errand::Errand, index::Int) = GC.@preserve errand unsafe_load(
+    pointer(errand.memory),
+    index,
+)
+
 function request_head(errand::Errand)
-    return RequestHead(0, FORWARD, errand.memory[1] % Int, errand.memory[2], 0, cpu().code)
+    is_train, seed = head_word(errand, 1) % Int, head_word(errand, 2)
+    return RequestHead(0, FORWARD, is_train, seed, 0, cpu().code)
 end
 
 @inline needs_grad(::Errand, count::Val) = ntuple(Returns(false), count)
@@ -134,15 +146,15 @@ function serve(errand::Errand)
         end
         sigatomic_begin()
     catch e
-        empty!(errand.open)
+        empty!(errand.memory)
         request = adopted_request(errand)::Handle
         return fail(request, e, catch_backtrace(), rooted(request_head(request).callback))
     end
-    pop!(errand.open)
     is_adopted = claim(errand) == ADOPTED
     (; memory) = errand
     target, bytes = Ptr{UInt8}(memory[3] % UInt), memory[4] % Int
     source = Ptr{UInt8}(pointer(memory)) + sizeof(memory) - padded_bytes(UInt8, (bytes,))
+    empty!(memory)
     GC.@preserve errand unsafe_copyto!(target, source, bytes)
     is_adopted && return @native finish(nothing, nothing, errand.request)::Nothing
     @atomic :release errand.state = DONE

@@ -30,7 +30,7 @@ function unsized_operand(
     request::Handle,
     index::Int,
     declared::Dims{N},
-    open::Vector{Nothing},
+    open::Vector{UInt64},
 ) where {T, N, A}
     return Unsized(A, declared) do dims::Dims{N}
         A <: NDArray && return @queue resize(request, index, dims)::A

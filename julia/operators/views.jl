@@ -1,12 +1,12 @@
 # The zero-copy arrays that a callback gets.
 
-# `W` says whether the callback may write. `open` has one element until the callback returns. A
+# `W` says whether the callback may write. `open` is emptied when the callback returns. A
 # vector's length, unlike a field, is known not to change when an element is stored, so the check
 # moves out of loops and they still vectorise.
 struct View{T, N, W} <: DenseArray{T, N}
     pointer::Ptr{T}
     dims::NTuple{N, Int}
-    open::Vector{Nothing}
+    open::Vector{UInt64}
     # Keeps the memory from being released or reused.
     owner::Union{Handle, Array}
 end
@@ -58,7 +58,7 @@ Base.copy(v::View{T, N}) where {T, N} = Array{T, N}(v)
 # Base needs this copy to have the type of the original.
 function unaliascopy(v::View)
     values = copy(v)
-    return typeof(v)(pointer(values), v.dims, Nothing[], values)
+    return typeof(v)(pointer(values), v.dims, UInt64[], values)
 end
 
 # The pointer means nothing to a copy of the struct, or to another process.

@@ -145,8 +145,16 @@ end
 
     const DynamicScope = Union{Nothing, Base.ScopedValues.Scope}
 
-    # Extending a scope is several times quicker than making the first one.
-    const EMPTY_SCOPE = Base.ScopedValues.Scope(nothing, CONTEXT => nothing)
+    const LONE_TRIE = Base.ScopedValues.Scope(nothing, CONTEXT => nothing).values.trie
+
+    # The scope that holds nothing else. Copying the form of one is several times quicker than hashing.
+    @eval @inline function lone_scope(value::Union{Handle, Errand})
+        leaves = similar(LONE_TRIE.data, 1)
+        @inbounds leaves[1] = $(typeof(only(LONE_TRIE.data)))(CONTEXT, value)
+        # fatou-ignore unused-binding: the expression below holds it
+        trie = typeof(LONE_TRIE)(leaves, LONE_TRIE.bitmap)
+        return Base.ScopedValues.Scope($(Expr(:new, Base.ScopedValues.ScopeStorage, :trie)))
+    end
 
     dynamic_scope() = Core.current_scope()::DynamicScope
 
@@ -158,9 +166,10 @@ end
         value::Union{Handle, Errand},
         outer::DynamicScope = dynamic_scope(),
     ) where {F}
-        parent = something(outer, EMPTY_SCOPE)
         # fatou-ignore unused-binding: the expression below enters it
-        scope = Base.ScopedValues.Scope(parent, CONTEXT => value)
+        scope = outer === nothing ?
+            lone_scope(value) :
+            Base.ScopedValues.Scope(outer, CONTEXT => value)
         return $(Expr(:tryfinally, :(f()), nothing, :scope))
     end
 else

@@ -27,10 +27,14 @@ function await(ticket::Handle)
             error("Julia is exiting, and the work that this waits for was dropped")
         return nothing
     end
-    start = time_ns()
+    start, has_offered = time_ns(), false
     while time_ns() - start < POLL_NS
         # With messages and no runner to lend the thread to, the dispatcher must get it.
         lend_thread() || !(on_main_thread() && has_messages()) || break
+        # A worker that needs this core gives it back when its share of a kernel is done.
+        if (@native offer_core()::Bool) && !has_offered
+            start, has_offered = time_ns(), true
+        end
         is_ready(ticket) && return nothing
         GC.safepoint()
     end

@@ -1,5 +1,7 @@
 //! Operators that take zero-based indices as an input.
 
+use std::borrow::Cow;
+
 use smallvec::smallvec;
 
 use super::axes::{at_least, collapse, lanes, mark, resolve};
@@ -16,9 +18,9 @@ use crate::pool::parallel_chunks;
 const PIECE: usize = 1 << 16;
 
 /// The elements of `indices`, of any type, rounded towards zero.
-fn integers(indices: &Tensor) -> Vec<i64> {
+fn integers<'a>(indices: &Tensor<'a>) -> Cow<'a, [i64]> {
     if indices.dtype() == DType::I64 {
-        return indices.slice().to_vec();
+        return indices.slice().into();
     }
     with_dtype!(indices.dtype(), T => indices.slice::<T>().iter().map(|i| i.to_f64() as i64).collect())
 }
@@ -40,14 +42,14 @@ pub(crate) struct Gather {
 }
 
 /// The output as runs of `len` elements, each a copy of a run of the input.
-struct Runs {
+struct Runs<'a> {
     len: usize,
     lanes: Lanes,
-    positions: Vec<usize>,
+    positions: Cow<'a, [usize]>,
     form: Form,
 }
 
-impl Runs {
+impl Runs<'_> {
     /// Fills `dx`, which holds zeros, with the sum of the runs of `dy` that came from each place.
     /// Repeats are added in `f64`, since a narrow running sum stops growing.
     fn add_up<T: Element>(&self, dy: &[T], dx: &mut [T]) {
@@ -124,7 +126,7 @@ impl Gather {
         Ok(Selection { indices, lanes, picks, mode: self.mode, outside })
     }
 
-    fn runs(&self, data: &Shape, indices: &Tensor) -> Result<Runs> {
+    fn runs<'a>(&self, data: &Shape, indices: &Tensor<'a>) -> Result<Runs<'a>> {
         let lanes = lanes(self.axis, data)?;
         let n = lanes.len as i64;
         let place = |index: i64| match self.mode {
@@ -134,9 +136,11 @@ impl Gather {
             _ => Err(outside(index, lanes.len)),
         };
         let indices = integers(indices);
-        let positions = match indices.iter().fold(true, |all, index| all & (0..n).contains(index)) {
-            true => indices.into_iter().map(|index| index as usize).collect(),
-            false => indices.into_iter().map(place).collect::<Result<_>>()?,
+        // The top bit of one of these is set if an index is outside.
+        let flags = indices.iter().fold(0, |any, &index| any | index | (n - 1).wrapping_sub(index));
+        let positions = match indices {
+            Cow::Borrowed(indices) if flags >= 0 => bytemuck::cast_slice(indices).into(),
+            _ => indices.iter().copied().map(place).collect::<Result<_>>()?,
         };
         let len = if self.form == Form::Take { lanes.inner.max(1) } else { 1 };
         Ok(Runs { len, lanes, positions, form: self.form })
@@ -178,10 +182,14 @@ impl Operator for Gather {
             return self.selection(x.shape(), indices)?.gather(gpu, &x, &mut run.outputs[0]);
         }
         let runs = self.runs(run.inputs[0].shape(), &run.inputs[1])?;
-        let group = PIECE.div_ceil(runs.len);
+        let group = PIECE.div_ceil(runs.len.max(4));
         with_dtype!(run.inputs[0].dtype(), T => {
             let x = run.inputs[0].slice::<T>();
             parallel_chunks(run.outputs[0].slice_mut::<T>(), group * runs.len, |piece, part| {
+                if runs.form == Form::Take && (runs.lanes.outer, runs.lanes.inner) == (1, 1) {
+                    let positions = &runs.positions[piece * group..];
+                    return part.iter_mut().zip(positions).for_each(|(y, &at)| *y = x[at]);
+                }
                 for (y, index) in part.chunks_exact_mut(runs.len).zip(piece * group..) {
                     match y {
                         [y] => *y = x[runs.start(index)],
@@ -282,7 +290,7 @@ impl Operator for OneHot {
             return one_hot(gpu, &run.inputs[0], &mut run.outputs[0], self.on, self.off);
         }
         fill(&mut run.outputs[0], self.off)?;
-        let rows = integers(&run.inputs[0]).into_iter().enumerate();
+        let rows = integers(&run.inputs[0]).into_owned().into_iter().enumerate();
         let hits = rows.filter(|(_, index)| usize::try_from(*index).is_ok_and(|i| i < self.depth));
         with_dtype!(self.dtype, T => {
             let y = run.outputs[0].slice_mut::<T>();

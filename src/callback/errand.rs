@@ -44,17 +44,18 @@ pub(crate) fn start_errand(
             own[..bytes.len()].copy_from_slice(bytes);
         }
         rest.fill(0);
-        NDArray::taken(&cx.scope, spec, Device::Cpu, true).ok()
+        Some(())
     };
-    let Some(result) = engine.read_now(inputs.iter().map(NDArray::var), copy).flatten() else {
+    if engine.read_now(inputs.iter().map(NDArray::var), copy).flatten().is_none() {
         return Ok(None);
-    };
-    let address = result.buffer().address()?.expose_provenance() as u64;
-    let words =
-        [u64::from(cx.is_train), cx.seeds().next(), address, result.buffer().bytes() as u64];
-    head.as_chunks_mut().0.iter_mut().zip(words).for_each(|(to, word)| *to = word.to_ne_bytes());
+    }
     // If the callback waits, the task that hears this lets the caller go on.
     INBOX.ring();
+    let seed = cx.seeds().next();
+    let result = NDArray::taken(&cx.scope, spec, Device::Cpu, true)?;
+    let address = result.buffer().address()?.expose_provenance() as u64;
+    let words = [u64::from(cx.is_train), seed, address, result.buffer().bytes() as u64];
+    head.as_chunks_mut().0.iter_mut().zip(words).for_each(|(to, word)| *to = word.to_ne_bytes());
     Ok(Some(result))
 }
 

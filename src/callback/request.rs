@@ -4,15 +4,13 @@ use std::any::Any;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use triomphe::Arc;
 
 use super::{CallbackOp, Root};
 use crate::base::{Device, Error, Result, Shape, TensorMut};
-use crate::engine::{Engine, Scope};
+use crate::engine::{Engine, Hold, Scope};
 use crate::kernels::cpu::copy::fill;
 use crate::ndarray::NDArray;
 use crate::operator::{Call, Context, Invocation};
-use crate::storage::Buffer;
 
 /// What a request has until it is finished. The rest stays until Julia collects it, and so is small.
 struct Active {
@@ -38,7 +36,7 @@ pub(crate) struct Request {
     progress: Mutex<Progress>,
     /// The memory behind Julia's views. Holding the arrays instead would hold their failure, and
     /// so for ever an exception that refers to one of the views.
-    _buffers: SmallVec<[Arc<Buffer>; 2]>,
+    _buffers: SmallVec<[Hold; 2]>,
 }
 
 /// The arrays of `call` in the order that Julia expects, with whether each may be written:
@@ -101,7 +99,7 @@ impl Request {
                 let Some(array) = array else { return };
                 words.push(address(array).expose_provenance() as u64);
                 array.declared_shape().iter().rev().for_each(|&n| words.push(n as u64));
-                buffers.push(array.buffer().clone());
+                buffers.push(array.hold_memory());
                 if guarded && !writable {
                     // SAFETY: the call holds the array for reading.
                     originals.push((array.clone(), unsafe { bytes(array) }.to_vec()));

@@ -49,7 +49,7 @@ impl State {
             Access::Borrow => claim.var().state(key).health.clone(),
             _ => Health { failure: None, whole: true },
         };
-        let var = Var::with_state(&Scope(Some(frame.clone())), health, claim.version);
+        let var = Var::with_state(&Scope(Some(frame.clone())), health, claim.version, None);
         let stand_in = StandIn {
             _named: claim.named.clone(),
             var: var.clone(),

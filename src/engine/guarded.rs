@@ -21,4 +21,11 @@ impl<T> Guarded<T> {
         // SAFETY: the result borrows the only key exclusively, so it is the only reference.
         unsafe { &mut *self.0.get() }
     }
+
+    /// # Safety
+    /// Nothing else can reach the value, with the key or without.
+    pub(super) unsafe fn with_alone(&self, change: impl FnOnce(&mut T)) {
+        // SAFETY: the caller's promise.
+        change(unsafe { &mut *self.0.get() })
+    }
 }

@@ -24,6 +24,7 @@
 mod admit;
 mod completion;
 mod dispatch;
+mod gate;
 mod global;
 mod guarded;
 mod job;
@@ -58,7 +59,7 @@ pub(crate) use signal::{Blocking, Signal};
 pub(crate) use state::WRITES;
 use state::{ReadyList, State};
 pub(crate) use step::Reservation;
-pub(crate) use var::{Access, Claims, StepId, Var};
+pub(crate) use var::{Access, Claims, Hold, StepId, Var};
 pub(crate) use wait::{Barrier, Reading};
 
 /// A scheduler and its threads. A variable must only ever be used with one engine.
@@ -85,6 +86,12 @@ impl Engine {
     /// Whether a caller should go through [`Engine::pace`] before it queues more.
     pub(crate) fn needs_pacing(&self) -> bool {
         self.naive || self.crowded.load(Ordering::Relaxed)
+    }
+
+    /// For a thread that polls for a result: see [`Pool::offer_core`].
+    #[cfg(feature = "julia")]
+    pub(crate) fn offer_core(&self) -> bool {
+        self.pool.offer_core()
     }
 
     /// Queues `job` behind earlier work on the variables it claims. It never waits, and fails only
@@ -126,29 +133,24 @@ impl Engine {
     }
 
     /// Runs `read`, which must not panic, as a reader of `vars` on behalf of the top level, provided
-    /// that they are good and no write is queued on them. This takes no task.
+    /// that they are good and no write is queued on them. This takes no task and no lock.
     #[inline]
     pub(crate) fn read_now<'a, T>(
         &'static self,
         vars: impl Iterator<Item = &'a Var> + Clone,
         read: impl FnOnce() -> T,
     ) -> Option<T> {
-        let mut state = self.state.lock();
-        let key = &mut state.key;
-        if !vars
-            .clone()
-            .all(|var| var.maker().current(key).is_none() && var.state(key).is_settled())
-        {
-            return None;
-        }
-        vars.clone().for_each(|var| var.state(key).readers += 1);
-        drop(state);
-        let result = read();
-        let (mut state, mut ready) = (self.state.lock(), ReadyList::new());
-        vars.for_each(|var| state.end_read(var, &mut ready));
-        drop(state);
+        let entered = vars.clone().take_while(|var| var.gate().enter()).count();
+        let result = (entered == vars.clone().count()).then(read);
+        vars.take(entered).filter(|var| var.gate().leave()).for_each(|var| self.end_read(var));
+        result
+    }
+
+    #[cold]
+    fn end_read(&'static self, var: &Var) {
+        let mut ready = ReadyList::new();
+        self.state.lock().end_read(var, &mut ready);
         self.dispatch(&mut ready);
-        Some(result)
     }
 
     /// Whether work that the two scopes queue now belongs to the same one.

@@ -99,6 +99,23 @@ fn a_read_without_a_task_holds_off_a_write_and_then_lets_it_run() {
 }
 
 #[test]
+fn the_last_reader_through_a_gate_lets_a_write_run() {
+    model(|| {
+        with_engine(1, |engine| {
+            let a = Cell::new();
+            let read = move |a: Cell| engine.read_now([&a.0, &a.0].into_iter(), || a.get());
+            let (theirs, ours) = (a.clone(), a.clone());
+            let other = thread::spawn(move || read(theirs));
+            step(engine, TOP, &a, &a, true);
+            assert!(matches!(read(ours), None | Some(1)));
+            other.join().unwrap();
+            engine.barrier(TOP).block().unwrap();
+            assert_eq!(read(a), Some(1));
+        });
+    });
+}
+
+#[test]
 fn a_task_completes_after_its_inner_work_and_with_its_failure() {
     for fails in [false, true] {
         model(move || {

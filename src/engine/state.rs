@@ -107,7 +107,10 @@ impl State {
         ledger.bytes = ledger.bytes.wrapping_add(bytes);
         let (task, mut missing) = (self.tasks.vacant_key(), 0);
         for (index, claim) in claims.0.iter_mut().enumerate() {
-            let var = claim.stand_in.as_ref().unwrap_or(&claim.named).state(&mut self.key);
+            let var = claim.stand_in.as_ref().unwrap_or(&claim.named);
+            let has_shut_in = claim.access != Access::Read && var.gate().close();
+            let var = var.state(&mut self.key);
+            var.readers += usize::from(has_shut_in);
             if claim.access.writes() {
                 var.version += 1;
                 var.stamp = stamp;
@@ -230,11 +233,13 @@ impl State {
                 }
             }
             grant(var, &mut self.tasks, &mut after.ready);
+            if var.is_settled() && claim.var().maker().is_top_level() {
+                claim.var().gate().open();
+            }
         }
     }
 
-    /// Ends a read of `var` that had no task.
-    #[inline]
+    /// Ends the turn of the readers that the gate of `var` has shut in.
     pub(super) fn end_read(&mut self, var: &Var, ready: &mut ReadyList) {
         let var = var.state(&mut self.key);
         var.readers -= 1;

@@ -1,13 +1,18 @@
 //! Variables, and the claims that tasks make on them.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use smallvec::SmallVec;
+use triomphe::UniqueArc;
 
 use super::Scope;
+use super::gate::Gate;
 use super::guarded::{Guarded, Key};
 use super::line::Line;
 use crate::base::Failure;
+use crate::ndarray::Cargo;
 
 /// Names the step that a push is part of. The default is none.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -65,25 +70,99 @@ impl VarState {
 }
 
 struct Inner {
+    /// How many `Var`s there are. Together they hold one count of the `Arc`.
+    users: AtomicUsize,
+    /// It stays closed if a callback made the variable, since only the lock tells who may use that.
+    gate: Gate,
     state: Guarded<VarState>,
     maker: Scope,
+    cargo: Option<Cargo>,
 }
 
-/// Something that tasks take turns on.
+/// Something that tasks take turns on. It may carry an array, so that the two take one allocation.
+pub(crate) struct Var(ManuallyDrop<triomphe::Arc<Inner>>);
+
+impl Clone for Var {
+    #[inline]
+    fn clone(&self) -> Var {
+        self.0.users.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: only the last user drops the `Arc`.
+        unsafe { std::ptr::read(self) }
+    }
+}
+
+impl Drop for Var {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.users.fetch_sub(1, Ordering::AcqRel) == 1 {
+            // SAFETY: there is no other user, and a `Hold` never looks at the state.
+            unsafe {
+                self.0.state.with_alone(|state| state.health.failure = None);
+                ManuallyDrop::drop(&mut self.0);
+            }
+        }
+    }
+}
+
+/// Keeps a variable's cargo, but not its failure, which may refer to whatever has the hold.
 #[derive(Clone)]
-pub(crate) struct Var(triomphe::Arc<Inner>);
+pub(crate) struct Hold(triomphe::Arc<Inner>);
+
+impl Hold {
+    #[inline]
+    pub(crate) fn cargo(&self) -> &Cargo {
+        self.0.cargo()
+    }
+}
+
+impl Inner {
+    #[inline]
+    fn cargo(&self) -> &Cargo {
+        self.cargo.as_ref().expect("the variable carries an array")
+    }
+}
 
 impl Var {
     /// A variable of `scope`. `written` says that its bytes already hold a value.
     #[inline]
     pub(crate) fn new(scope: &Scope, written: bool) -> Var {
-        Var::with_state(scope, Health { failure: None, whole: written }, 0)
+        Var::with_state(scope, Health { failure: None, whole: written }, 0, None)
+    }
+
+    /// Like `new`, for an array.
+    #[inline(always)]
+    pub(crate) fn carrying(scope: &Scope, written: bool, cargo: Cargo) -> Var {
+        Var::with_state(scope, Health { failure: None, whole: written }, 0, Some(cargo))
+    }
+
+    #[inline(always)]
+    pub(super) fn with_state(
+        scope: &Scope,
+        health: Health,
+        version: u64,
+        cargo: Option<Cargo>,
+    ) -> Var {
+        let (gate, maker) = (Gate::new(scope.is_top_level()), scope.clone());
+        let state = Guarded::new(VarState { health, version, ..VarState::default() });
+        // With the room taken first, the fields are written straight into it.
+        let mut room = UniqueArc::new_uninit();
+        room.write(Inner { users: AtomicUsize::new(1), gate, state, maker, cargo });
+        // SAFETY: it has just been written.
+        Var(ManuallyDrop::new(unsafe { UniqueArc::assume_init(room) }.shareable()))
     }
 
     #[inline]
-    pub(super) fn with_state(scope: &Scope, health: Health, version: u64) -> Var {
-        let state = Guarded::new(VarState { health, version, ..VarState::default() });
-        Var(triomphe::Arc::new(Inner { state, maker: scope.clone() }))
+    pub(crate) fn cargo(&self) -> &Cargo {
+        self.0.cargo()
+    }
+
+    pub(crate) fn hold(&self) -> Hold {
+        Hold(triomphe::Arc::clone(&self.0))
+    }
+
+    #[inline]
+    pub(super) fn gate(&self) -> &Gate {
+        &self.0.gate
     }
 
     pub(super) fn state<'a>(&'a self, key: &'a mut Key) -> &'a mut VarState {

@@ -128,10 +128,10 @@ impl Engine {
 
     /// Whether `var` is good and has no write queued or running.
     pub(crate) fn is_settled(&self, scope: &Scope, var: &Var) -> Result<bool> {
-        let mut state = self.state.lock();
         if scope.is_top_level() && var.maker().is_top_level() {
-            return Ok(var.state(&mut state.key).is_settled());
+            return Ok(var.gate().is_open());
         }
+        let mut state = self.state.lock();
         let var = state.resolve(scope, var)?;
         Ok(var.state(&mut state.key).is_settled())
     }

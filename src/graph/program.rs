@@ -1,6 +1,7 @@
 //! Programs: the calls of a run in order, each with a typed operator and known shapes.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -26,7 +27,7 @@ pub(super) struct Step {
     pub(super) outputs: Values,
     /// The question to ask again at each run, whose answer replaces `op`.
     pub(super) question: Option<Question>,
-    /// The values that no later step reads. The last pass sets this and `gives_head`.
+    /// The values that no later step reads. The pass `lifetimes` sets this and `gives_head`.
     pub(super) releases: SmallVec<[Value; 2]>,
     /// Whether one of its outputs is a result of the run.
     pub(super) gives_head: bool,
@@ -53,6 +54,8 @@ impl Step {
 #[derive(Default)]
 pub(super) struct Program {
     pub(super) steps: Vec<Step>,
+    /// In order, some ranges of the steps, each with one step that does the same.
+    pub(super) sequences: Vec<(Range<usize>, Step)>,
     /// The type and shape of each value, or `None` for a variable that is not needed.
     pub(super) specs: Vec<Option<Spec>>,
     /// The values that the program holds itself.
@@ -116,6 +119,18 @@ impl Program {
             false => segment.carried_outputs(topology).map(value).collect(),
         };
         Ok(program)
+    }
+
+    /// The steps to queue, with the sequences in place of theirs if `joined`.
+    pub(super) fn calls(&self, joined: bool) -> impl Iterator<Item = &Step> {
+        let (mut sequences, mut next) =
+            (self.sequences.iter().filter(move |_| joined).peekable(), 0);
+        std::iter::from_fn(move || {
+            let sequence = sequences.next_if(|(range, _)| range.start == next);
+            let step = sequence.map(|(_, step)| step).or(self.steps.get(next));
+            next = sequence.map_or(next + 1, |(range, _)| range.end);
+            step
+        })
     }
 
     pub(super) fn add(&mut self, spec: Option<Spec>) -> Value {

@@ -12,7 +12,7 @@ use super::program::{Host, Mode};
 use super::segment::{Segment, is_call};
 use super::{Answer, Edge, Graph, Inference, OnUnsized, Question, Topology};
 use crate::base::{Error, Result, Spec};
-use crate::engine::Reservation;
+use crate::engine::{Engine, Reservation};
 use crate::lowering::{Input, Stepwise};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op, To};
@@ -255,7 +255,8 @@ impl Run {
             values[value] = Some(lazy.full(spec, self.mode.device, 0.0)?);
         }
         let mut answers = answers.iter();
-        for step in &program.steps {
+        // A trace and naive mode show each call.
+        for step in program.calls(!crate::trace::is_running() && !Engine::global()?.is_naive()) {
             let op = step.question.as_ref().and_then(|_| answers.next()).unwrap_or(&step.op);
             let inputs: SmallVec<[NDArray; 5]> =
                 step.inputs.iter().filter_map(|&value| values[value].clone()).collect();

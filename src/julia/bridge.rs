@@ -78,8 +78,8 @@ export! {
 
     /// Like `resize`, for a view: the address of the zeros, and what keeps their memory.
     fn nativeops_resize_view(request: Taken, index: usize, shape: Shape) -> Reply {
-        let buffer = request.resize(index, shape)?.buffer().clone();
-        Ok((buffer.address()?.expose_provenance(), Arc::new(buffer)).to_julia())
+        let array = request.resize(index, shape)?;
+        Ok((array.buffer().address()?.expose_provenance(), Arc::new(array.hold_memory())).to_julia())
     }
 
     fn nativeops_request_derivative(request: Taken) -> Option<Derivative> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::arguments::AnySize;
-use super::export;
+use super::{export, memory};
 use crate::autograd::{Pullback, Recording};
 use crate::base::Error;
 use crate::engine::Reservation;
@@ -13,6 +13,7 @@ use crate::operator::{Context, Seeds};
 export! {
     /// The recording, the context to call in, and the stand-ins for `xs`.
     fn nativeops_start_recording(cx, xs: Vec<NDArray>) -> (Arc<Recording>, Arc<Context>, Vec<NDArray>) {
+        memory::expect_recording();
         let recording = Arc::new(Recording::start(&cx, &xs)?);
         let (context, inputs) = (recording.context().clone(), recording.inputs().to_vec());
         Ok((recording, Arc::new(context), inputs))
@@ -27,7 +28,7 @@ export! {
     }
 
     fn nativeops_back(cx, pullback: Arc<Pullback>, dys: Vec<Option<NDArray>>) -> Vec<Option<NDArray>> {
-        pullback.queue(&cx, &dys)
+        pullback.queue(&cx, &dys).inspect(|grads| memory::note_gradients(grads))
     }
 
     /// The reservation of `arrays` and the context that may write them, or nothing twice if another

@@ -38,7 +38,7 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(content: Content) -> Box<Handle> {
         let (dtype, rank, details) = match &content {
             Content::Array(x) => {
@@ -48,8 +48,12 @@ impl Handle {
             }
             Content::Object(_) => (-1, 0, std::ptr::null()),
         };
-        let payload = Payload::Shared(Mutex::new(Some(content)));
-        Box::new(Handle { dtype, rank, details, payload })
+        // With the room taken first, the fields are written straight into it.
+        let room = Box::new_uninit();
+        Box::write(
+            room,
+            Handle { dtype, rank, details, payload: Payload::Shared(Mutex::new(Some(content))) },
+        )
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::{export, keeper};
 use crate::base::Device;
 use crate::engine::Engine;
+use crate::ndarray::NDArray;
 use crate::operator::has_warnings;
 use crate::storage::{live_bytes, memory_stats};
 
@@ -14,7 +15,7 @@ use crate::storage::{live_bytes, memory_stats};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// About what a handle and the array or request behind it take, besides the elements.
-const HANDLE_BYTES: usize = 256;
+const HANDLE_BYTES: usize = 512;
 /// How much may be allocated between quick collections, at least. Blocks that come back within
 /// this are likely to be still in cache.
 const QUICK_STEP: usize = 16 << 20;
@@ -23,6 +24,21 @@ const FULL_STEP: usize = 128 << 20;
 
 static NEXT_QUICK: AtomicUsize = AtomicUsize::new(QUICK_STEP);
 static NEXT_FULL: AtomicUsize = AtomicUsize::new(FULL_STEP);
+
+/// The bytes of the last gradients that Julia was given.
+static GRADIENTS: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) fn note_gradients(grads: &[Option<NDArray>]) {
+    GRADIENTS.store(grads.iter().flatten().map(|grad| grad.buffer().bytes()).sum(), Relaxed);
+}
+
+/// Asks for a collection if the last gradients were large. When a recording starts they have most
+/// likely been used, and its values are about to need the room.
+pub(super) fn expect_recording() {
+    if GRADIENTS.swap(0, Relaxed) > QUICK_STEP {
+        NEXT_QUICK.store(0, Relaxed);
+    }
+}
 
 fn pressure() -> usize {
     live_bytes() + HANDLE_BYTES * keeper::count()

@@ -125,6 +125,10 @@ export! {
         Ok(ticket.signal().is_raised())
     }
 
+    fn nativeops_offer_core() -> bool {
+        Ok(Engine::global()?.offer_core())
+    }
+
     /// Has `waiter` posted when the ticket is ready, or returns false if it is ready now.
     fn nativeops_subscribe(waiter: Root, ticket: Arc<Ticket>) -> bool {
         Ok(ticket.signal().subscribe(Box::new(|| drop(INBOX.post(Message::Wake(waiter))))))

@@ -124,6 +124,7 @@ pub(super) fn fold(op: &Op, inputs: &[Constant], specs: &[Spec]) -> Option<Vec<C
         saved: None,
         gpu: None,
         call: None,
+        weights: None,
     })
     .ok()?;
     Some(outputs)

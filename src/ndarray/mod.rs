@@ -10,20 +10,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use triomphe::Arc;
 
 use crate::base::{DType, Device, Element, Error, Layout, Result, Shape, Spec, Storage, Tensor};
-use crate::engine::{Scope, Var};
+use crate::engine::{Hold, Scope, Var};
 use crate::storage::Buffer;
 pub(crate) use parts::Parts;
 pub(crate) use sizing::Unsized;
 
+/// What views of one buffer may differ in.
 #[derive(Clone)]
-struct Inner {
-    /// All views of a buffer share this, and so their order, version and failure.
-    var: Var,
-    /// Empty for a sparse array.
-    buffer: Arc<Buffer>,
+struct Form {
     sparse: Option<std::sync::Arc<parts::Cell>>,
-    /// Present if the data decides the size. The buffer and the layout are then empty.
-    sizing: Option<Arc<sizing::Cell>>,
     layout: Layout,
     dtype: DType,
     identity: u64,
@@ -31,9 +26,29 @@ struct Inner {
     read_only: bool,
 }
 
+/// A new array, which travels in its variable.
+pub(crate) struct Cargo {
+    /// Empty for a sparse array.
+    buffer: Buffer,
+    form: Form,
+}
+
+/// An array that is not the cargo of its variable.
+struct View {
+    /// Has the buffer.
+    home: Hold,
+    form: Form,
+    /// Present if the data decides the size. The buffer and the layout are then empty.
+    sizing: Option<sizing::Cell>,
+}
+
 /// A handle to an array whose values may still be queued. Clones and views share storage.
 #[derive(Clone)]
-pub struct NDArray(Arc<Inner>);
+pub struct NDArray {
+    /// All views of a buffer share this, and so their order, version and failure.
+    var: Var,
+    view: Option<Arc<View>>,
+}
 
 pub(crate) fn new_identity() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
@@ -41,7 +56,7 @@ pub(crate) fn new_identity() -> u64 {
 }
 
 impl NDArray {
-    #[inline]
+    #[inline(always)]
     fn with_buffer(
         scope: &Scope,
         spec: Spec,
@@ -53,18 +68,26 @@ impl NDArray {
             (bytes, Storage::Dense) => (bytes, None),
             _ => (0, Some(parts::Cell::new(&spec, device)?)),
         };
-        let (buffer, var) = (Arc::new(buffer(device, bytes)?), Var::new(scope, written));
+        let buffer = buffer(device, bytes)?;
         let (layout, dtype) = (Layout::dense(spec.shape), spec.dtype);
-        Ok(NDArray(Arc::new(Inner {
-            var,
-            buffer,
-            sparse,
-            sizing: None,
-            layout,
-            dtype,
-            identity: new_identity(),
-            read_only: false,
-        })))
+        let form = Form { sparse, layout, dtype, identity: new_identity(), read_only: false };
+        Ok(NDArray { var: Var::carrying(scope, written, Cargo { buffer, form }), view: None })
+    }
+
+    #[inline]
+    fn form(&self) -> &Form {
+        self.view.as_ref().map_or_else(|| &self.var.cargo().form, |view| &view.form)
+    }
+
+    /// The same variable and buffer in another form.
+    fn with_form(&self, form: Form) -> NDArray {
+        let view = View { home: self.hold_memory(), form, sizing: None };
+        NDArray { var: self.var.clone(), view: Some(Arc::new(view)) }
+    }
+
+    /// Keeps the buffer, but not the array's failure.
+    pub(crate) fn hold_memory(&self) -> Hold {
+        self.view.as_ref().map_or_else(|| self.var.hold(), |view| view.home.clone())
     }
 
     /// An array with no memory and no value yet. The caller must queue a write of all of it
@@ -75,6 +98,7 @@ impl NDArray {
 
     /// An array that has its memory already. If it is `written`, the caller fills it before anything
     /// else knows of it, and otherwise queues a write of all of it.
+    #[inline]
     pub(crate) fn taken(
         scope: &Scope,
         spec: Spec,
@@ -121,23 +145,23 @@ impl NDArray {
 
     /// The element type.
     pub fn dtype(&self) -> DType {
-        self.0.dtype
+        self.form().dtype
     }
 
     /// The dimensions, in row-major order.
     #[inline]
     pub fn shape(&self) -> &Shape {
-        self.0.layout.shape()
+        self.form().layout.shape()
     }
 
     /// Whether it is dense, or how it is sparse.
     #[inline]
     pub fn storage(&self) -> Storage {
-        self.0.sparse.as_ref().map_or(Storage::Dense, |cell| cell.spec.storage)
+        self.form().sparse.as_ref().map_or(Storage::Dense, |cell| cell.spec.storage)
     }
 
     pub(crate) fn is_sparse(&self) -> bool {
-        self.0.sparse.is_some()
+        self.form().sparse.is_some()
     }
 
     /// The element type, the dimensions and the kind of storage.
@@ -153,20 +177,21 @@ impl NDArray {
     }
 
     pub(crate) fn layout(&self) -> &Layout {
-        &self.0.layout
+        &self.form().layout
     }
 
     pub(crate) fn var(&self) -> &Var {
-        &self.0.var
+        &self.var
     }
 
-    pub(crate) fn buffer(&self) -> &Arc<Buffer> {
-        &self.0.buffer
+    #[inline]
+    pub(crate) fn buffer(&self) -> &Buffer {
+        &self.view.as_ref().map_or_else(|| self.var.cargo(), |view| view.home.cargo()).buffer
     }
 
     /// What a gradient follows. Views inherit it.
     pub(crate) fn identity(&self) -> u64 {
-        self.0.identity
+        self.form().identity
     }
 
     /// The same elements, as a value that gradients tell apart from this one.
@@ -183,7 +208,7 @@ impl NDArray {
     /// The same elements, which neither this handle nor its views may write.
     #[cfg(feature = "julia")]
     pub(crate) fn read_only(&self) -> NDArray {
-        NDArray(Arc::new(Inner { read_only: true, ..Inner::clone(&self.0) }))
+        self.with_form(Form { read_only: true, ..self.form().clone() })
     }
 
     /// The same elements as a read-only array of `scope`, which is ordered with no other array and
@@ -192,31 +217,23 @@ impl NDArray {
     /// # Safety
     /// The elements have their values, and nothing will write them again.
     pub(crate) unsafe fn unordered(&self, scope: &Scope) -> NDArray {
-        let (var, identity) = (Var::new(scope, true), new_identity());
-        NDArray(Arc::new(Inner { var, identity, read_only: true, ..Inner::clone(&self.0) }))
+        let form = Form { identity: new_identity(), read_only: true, ..self.form().clone() };
+        NDArray { var: Var::new(scope, true), ..self.with_form(form) }
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
-        self.0.read_only
+        self.form().read_only
     }
 
     fn derive(&self, layout: Layout, identity: u64) -> NDArray {
-        NDArray(Arc::new(Inner {
-            var: self.var().clone(),
-            buffer: self.buffer().clone(),
-            sparse: self.0.sparse.clone(),
-            sizing: None,
-            layout,
-            dtype: self.dtype(),
-            identity,
-            read_only: self.0.read_only,
-        }))
+        let form = self.form();
+        self.with_form(Form { sparse: form.sparse.clone(), layout, identity, ..*form })
     }
 
     /// How many elements the whole buffer holds.
     #[inline]
     pub(crate) fn capacity(&self) -> usize {
-        match &self.0.sparse {
+        match &self.form().sparse {
             None => self.buffer().bytes() / self.dtype().size(),
             Some(cell) => cell.spec.shape.count(),
         }
@@ -236,7 +253,7 @@ impl NDArray {
 
     #[inline]
     pub(crate) fn shares_storage(&self, other: &NDArray) -> bool {
-        Arc::ptr_eq(self.buffer(), other.buffer())
+        std::ptr::eq(self.buffer(), other.buffer())
     }
 
     /// The elements, taking the memory if this is the first use.

@@ -10,10 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use triomphe::Arc;
 
-use super::{Inner, NDArray};
-use crate::base::{Device, Error, Layout, Result, Shape, Spec, Storage};
+use super::{Form, NDArray, View};
+use crate::base::{Device, Error, Result, Shape, Spec, Storage};
 use crate::engine::{Reading, Scope};
-use crate::storage::Buffer;
 
 pub(super) struct Cell {
     /// The inferred shape, with [`Shape::UNKNOWN`] for some lengths.
@@ -46,18 +45,25 @@ impl NDArray {
             NDArray::unwritten(scope, Spec::new(spec.dtype, spec.shape.assuming(0)), device)?;
         let cell =
             Cell { declared: spec.shape, resized: OnceLock::new(), is_confirmed: false.into() };
-        Ok(NDArray(Arc::new(Inner { sizing: Some(Arc::new(cell)), ..Inner::clone(&empty.0) })))
+        let view =
+            View { home: empty.hold_memory(), form: empty.form().clone(), sizing: Some(cell) };
+        Ok(NDArray { view: Some(Arc::new(view)), ..empty })
+    }
+
+    #[inline]
+    fn sizing(&self) -> Option<&Cell> {
+        self.view.as_ref()?.sizing.as_ref()
     }
 
     #[inline]
     pub(crate) fn is_unsized(&self) -> bool {
-        self.0.sizing.is_some()
+        self.sizing().is_some()
     }
 
     /// The shape that inference gave it.
     #[inline]
     pub(crate) fn declared_shape(&self) -> &Shape {
-        self.0.sizing.as_ref().map_or(self.shape(), |cell| &cell.declared)
+        self.sizing().map_or(self.shape(), |cell| &cell.declared)
     }
 
     /// The type, the storage and that shape.
@@ -73,12 +79,11 @@ impl NDArray {
             return Err(Error::shape(format!("a result of shape {declared} cannot be {shape}")));
         }
         let twice = || Error::argument("the result has its size already");
-        let cell = self.0.sizing.as_ref().ok_or_else(twice)?;
-        let bytes = Spec::new(self.dtype(), shape.clone()).bytes()?;
-        let (buffer, layout) =
-            (Arc::new(Buffer::taken(self.device(), bytes)?), Layout::dense(shape));
-        let array =
-            NDArray(Arc::new(Inner { buffer, layout, sizing: None, ..Inner::clone(&self.0) }));
+        let cell = self.sizing().ok_or_else(twice)?;
+        let spec = Spec::new(self.dtype(), shape);
+        let memory = NDArray::taken(&Scope::default(), spec, self.device(), false)?;
+        let form = Form { identity: self.identity(), ..memory.form().clone() };
+        let array = NDArray { var: self.var.clone(), ..memory.with_form(form) };
         cell.resized.set(array).map_err(|_| twice())?;
         self.resized().ok_or_else(twice)
     }
@@ -86,7 +91,7 @@ impl NDArray {
     /// What a task that holds the variable works on: the array itself, or what `resize` has made.
     #[inline]
     pub(crate) fn resized(&self) -> Option<&NDArray> {
-        self.0.sizing.as_ref().map_or(Some(self), |cell| cell.resized.get())
+        self.sizing().map_or(Some(self), |cell| cell.resized.get())
     }
 
     /// The array with its size, or [`Unsized`] if nobody has waited for that yet.
@@ -97,7 +102,7 @@ impl NDArray {
 
     #[cold]
     fn confirmed(self) -> Result<NDArray> {
-        let cell = self.0.sizing.as_ref().filter(|cell| cell.is_confirmed.load(Ordering::Acquire));
+        let cell = self.sizing().filter(|cell| cell.is_confirmed.load(Ordering::Acquire));
         let array = cell.and_then(|cell| cell.resized.get()).cloned();
         array.ok_or_else(|| Error::Foreign(std::sync::Arc::new(Unsized(self))))
     }
@@ -108,7 +113,7 @@ impl NDArray {
         self.clone().sized().or_else(|_| {
             turn.check()?;
             self.resized().ok_or_else(|| Error::runtime("the array's call gave it no size"))?;
-            self.0.sizing.iter().for_each(|cell| cell.is_confirmed.store(true, Ordering::Release));
+            self.sizing().iter().for_each(|cell| cell.is_confirmed.store(true, Ordering::Release));
             self.clone().sized()
         })
     }

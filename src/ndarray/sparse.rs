@@ -39,7 +39,7 @@ impl NDArray {
     fn cell(&self) -> Result<&Cell> {
         let whole =
             |cell: &&Cell| cell.spec.shape == *self.shape() && self.layout().is_contiguous();
-        (self.0.sparse.as_deref().filter(whole))
+        (self.form().sparse.as_deref().filter(whole))
             .ok_or_else(|| Error::argument("needs a whole sparse array"))
     }
 

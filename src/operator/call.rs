@@ -56,6 +56,8 @@ pub struct Forward<'a, 'b> {
     pub(crate) gpu: Option<&'a Queue>,
     /// Present if the call was queued.
     pub(crate) call: Option<&'a Call>,
+    /// The second argument, if it is an array that `call` holds.
+    pub(crate) weights: Option<&'a NDArray>,
 }
 
 impl<'a> Forward<'a, '_> {
@@ -334,6 +336,7 @@ impl Call {
             seed: call.seed,
             gpu,
             call: Some(self),
+            weights: call.inputs.get(1),
         })
     }
 }

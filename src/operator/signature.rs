@@ -185,7 +185,7 @@ impl Traits {
     }
 
     #[inline]
-    pub(super) fn widens(&self, dtype: DType, device: Device) -> bool {
+    pub(crate) fn widens(&self, dtype: DType, device: Device) -> bool {
         dtype == DType::F16 && self.widens_half && !(self.half_on_gpu && self.runs_on_gpu(device))
     }
 

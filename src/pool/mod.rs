@@ -32,8 +32,8 @@ const POLL_TIME: Duration = Duration::from_millis(2);
 type Work = Box<dyn FnOnce() + Send>;
 
 thread_local! {
-    /// The pool that this thread works for.
-    static CURRENT: RefCell<Option<Arc<Shared>>> = const { RefCell::new(None) };
+    /// The pool that this thread works for, and its number there.
+    static CURRENT: RefCell<Option<(Arc<Shared>, usize)>> = const { RefCell::new(None) };
 }
 
 #[derive(Default)]
@@ -67,8 +67,8 @@ impl Shared {
         }
     }
 
-    fn work(self: Arc<Self>) {
-        CURRENT.with(|current| *current.borrow_mut() = Some(self.clone()));
+    fn work(self: Arc<Self>, worker: usize) {
+        CURRENT.with(|current| *current.borrow_mut() = Some((self.clone(), worker)));
         let mut queue = self.queue.lock();
         let mut polled = false;
         loop {
@@ -77,7 +77,7 @@ impl Shared {
             if shared_loop.is_some() || work.is_some() {
                 self.available.store(queue.work.len() + queue.loops.len(), Ordering::Relaxed);
                 drop(queue);
-                shared_loop.into_iter().for_each(|it| it.ticket.assist(|| it.help()));
+                shared_loop.into_iter().for_each(|it| it.ticket.assist(|| it.help(worker)));
                 work.into_iter().for_each(|work| work());
                 (queue, polled) = (self.queue.lock(), false);
             } else if queue.closed {
@@ -124,7 +124,9 @@ impl Pool {
         }));
         for index in 0..threads {
             let shared = pool.0.clone();
-            thread::Builder::new().name(format!("nativeops-{index}")).spawn(|| shared.work())?;
+            thread::Builder::new()
+                .name(format!("nativeops-{index}"))
+                .spawn(move || shared.work(index))?;
         }
         Ok(pool)
     }
@@ -133,6 +135,16 @@ impl Pool {
     pub(crate) fn spawn(&self, work: impl FnOnce() + Send + 'static) {
         let work = Box::new(work);
         self.0.add(|queue| queue.work.push_back(work));
+    }
+
+    /// Offers this thread's core to the workers if there is work that none has taken, and says so.
+    #[cfg(feature = "julia")]
+    pub(crate) fn offer_core(&self) -> bool {
+        let is_wanted = self.0.available.load(Ordering::Relaxed) > 0;
+        if is_wanted {
+            thread::yield_now();
+        }
+        is_wanted
     }
 
     /// Lets the workers exit once the queue is empty.

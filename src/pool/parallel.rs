@@ -3,7 +3,7 @@
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
-use super::pieces::{Body, Loop};
+use super::pieces::{Body, Claims, Loop};
 use super::{CURRENT, poll};
 use crate::base::sync::atomic::{AtomicUsize, Ordering};
 use crate::base::sync::{Condvar, Mutex, POLLS};
@@ -14,7 +14,7 @@ use crate::trace::Ticket;
 ///
 /// Results must not depend on this: split sums by size, and only independent outputs by threads.
 pub(crate) fn threads() -> usize {
-    CURRENT.with(|current| current.borrow().as_ref().map_or(1, |pool| pool.threads))
+    CURRENT.with(|current| current.borrow().as_ref().map_or(1, |(pool, _)| pool.threads))
 }
 
 /// Calls `body(0)` to `body(pieces - 1)`, sharing them with idle workers, and returns when all have.
@@ -49,21 +49,19 @@ fn share(pieces: usize, body: &Body<'_>) {
         // SAFETY: only the lifetime changes, and this function outlasts every use of the pointer.
         body: unsafe { std::mem::transmute::<*const Body<'_>, *const Body<'static>>(body) },
         pieces,
-        next: AtomicUsize::new(0),
+        claims: (0..=guests).map(|_| Claims::default()).collect(),
         finished: AtomicUsize::new(0),
         panic: Mutex::default(),
         all_finished: Condvar::default(),
         ticket: Ticket::current(),
     });
-    CURRENT.with(|current| {
-        if let Some(pool) = &*current.borrow() {
-            pool.add(|queue| {
-                queue.loops.retain(|old| old.next.load(Ordering::Relaxed) < old.pieces);
-                queue.loops.extend(std::iter::repeat_n(shared.clone(), guests));
-            });
-        }
+    let (pool, worker) =
+        CURRENT.with(|current| current.borrow().clone()).expect("only a worker has guests");
+    pool.add(|queue| {
+        queue.loops.retain(|old| old.has_unclaimed());
+        queue.loops.extend(std::iter::repeat_n(shared.clone(), guests));
     });
-    shared.help();
+    shared.help(worker);
     let finished = || shared.finished.load(Ordering::Acquire) == pieces;
     if POLLS && !finished() {
         poll(finished);

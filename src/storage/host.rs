@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 
 use super::pool::Source;
-use crate::base::platform::available_bytes;
+use crate::base::platform::{available_bytes, prefer_huge_pages};
 
 pub(super) const ALIGN: usize = 64;
 
@@ -28,7 +28,11 @@ impl Source for Host {
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: an anonymous mapping at an address of the system's choice disturbs nothing.
         let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0) };
-        (address != libc::MAP_FAILED).then(|| address.expose_provenance())
+        if address == libc::MAP_FAILED {
+            return None;
+        }
+        prefer_huge_pages(address, bytes);
+        Some(address.expose_provenance())
     }
 
     unsafe fn free(&self, address: usize, bytes: usize) {

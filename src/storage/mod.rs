@@ -2,6 +2,7 @@
 
 mod gpu;
 mod host;
+mod inline;
 mod pool;
 
 use std::any::Any;
@@ -10,6 +11,7 @@ use std::sync::OnceLock;
 use once_cell::race::OnceBox;
 
 use crate::base::{Device, Result};
+use inline::Inline;
 pub use pool::MemoryStats;
 use pool::{Block, Pool};
 
@@ -51,6 +53,7 @@ pub(crate) struct Buffer {
 }
 
 enum Memory {
+    Inline(Inline),
     Taken(Block),
     Deferred(OnceLock<Block>),
 }
@@ -65,15 +68,14 @@ impl Buffer {
         }
     }
 
-    /// A buffer that takes its memory now.
-    #[inline]
+    /// A buffer that takes its memory now. A tiny one holds it inside, so its address changes if it moves.
+    #[inline(always)]
     pub(crate) fn taken(device: Device, bytes: usize) -> Result<Buffer> {
-        Ok(Buffer {
-            device,
-            bytes,
-            memory: Memory::Taken(pool(device)?.take(bytes)?),
-            attached: OnceBox::new(),
-        })
+        let memory = match device {
+            Device::Cpu if bytes <= Inline::BYTES => Memory::Inline(Inline::new()),
+            _ => Memory::Taken(pool(device)?.take(bytes)?),
+        };
+        Ok(Buffer { device, bytes, memory, attached: OnceBox::new() })
     }
 
     /// A value that lives as long as the buffer. All callers must ask for the same type.
@@ -94,6 +96,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn address(&self) -> Result<*mut u8> {
         match &self.memory {
+            Memory::Inline(inline) => Ok(inline.address()),
             Memory::Taken(block) => Ok(block.address()),
             Memory::Deferred(slot) => self.deferred(slot).map(Block::address),
         }

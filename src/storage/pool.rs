@@ -145,6 +145,12 @@ impl Pool {
             self.source.allocate(size)
         });
         let address = address.ok_or_else(exhausted)?;
+        self.count_taken(size);
+        Ok(Block { pool: self, address, class })
+    }
+
+    #[inline]
+    pub(super) fn count_taken(&self, size: usize) {
         let live = self.live.fetch_add(size, Relaxed) + size;
         if live > self.peak.load(Relaxed) {
             self.peak.fetch_max(live, Relaxed);
@@ -152,7 +158,15 @@ impl Pool {
         if self.device != Device::Cpu {
             LIVE_ON_GPUS.fetch_add(size, Relaxed);
         }
-        Ok(Block { pool: self, address, class })
+    }
+
+    /// Gives the bytes that are still live.
+    #[inline]
+    pub(super) fn count_freed(&self, size: usize) -> usize {
+        if self.device != Device::Cpu {
+            LIVE_ON_GPUS.fetch_sub(size, Relaxed);
+        }
+        self.live.fetch_sub(size, Relaxed) - size
     }
 
     /// Returns to the source the blocks that have been idle for `age` sweeps or more.
@@ -206,10 +220,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         let (pool, size) = (self.pool, class_size(self.class));
-        let live = pool.live.fetch_sub(size, Relaxed) - size;
-        if pool.device != Device::Cpu {
-            LIVE_ON_GPUS.fetch_sub(size, Relaxed);
-        }
+        let live = pool.count_freed(size);
         // Twice the allowance, so that `take` is the one to clear out sizes that fell out of use.
         if let Some(mut shelves) = pool.shelves(size)
             && shelves.bytes + size <= 2 * pool.allowance(live)

@@ -134,3 +134,31 @@ Base.delete_method(only(methods(inner)))
 @testset "a new method is seen" begin
     @test before == 2a .+ 2 && Array(outer.(x)) == 2a .+ 4
 end
+
+@testset "a costly function of a large array keeps its slope" begin
+    slope(v) = (t = tanh(log1p(exp(v))); t + v * (1 - t^2) / (1 + exp(-v)))
+    a, b, dy = randn(100, 60), randn(100), randn(100, 60)
+    x, bias = NDArray(a), NDArray(b)
+
+    y, back = pullback((x, bias) -> mish.(x .+ bias), x, bias)
+    @test Array(y) ≈ mish.(a .+ b)
+    # Nothing needs the inputs any more.
+    x .= 0
+    for seed in (dy, 2dy)
+        dx, dbias = back(seed)
+        @test Array(dx) ≈ slope.(a .+ b) .* seed
+        @test Array(dbias) ≈ sum(slope.(a .+ b) .* seed; dims = 2)
+    end
+
+    x = NDArray(a)
+    first_order(x) = gradient(x -> sum(mish, x), x)[1]
+    curvature = (slope.(a .+ 1.0e-5) .- slope.(a .- 1.0e-5)) ./ 2.0e-5
+    @test Array(gradient(x -> sum(first_order(x)), x)[1]) ≈ curvature rtol = 1.0e-7
+    @test Array(pushforward(x -> mish.(x), (x,), (NDArray(dy),))[2]) ≈ slope.(a) .* dy
+
+    # An element that is passed over has no say, and an error is still the result's.
+    x[1] = NaN
+    @test gradient(x -> sum(mish.(x)[2:end]), x)[1][1] == 0
+    x[1] = -2
+    @test_throws OperatorError wait(gradient(x -> sum(mish.(log1p.(x))), x)[1])
+end

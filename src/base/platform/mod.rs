@@ -13,4 +13,6 @@ use linux as system;
 #[cfg(not(target_os = "linux"))]
 use other as system;
 
-pub(crate) use system::{available_bytes, check_library, parent_program, unpinned};
+pub(crate) use system::{
+    available_bytes, check_library, parent_program, prefer_huge_pages, unpinned,
+};

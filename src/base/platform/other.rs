@@ -23,3 +23,6 @@ pub(crate) fn parent_program() -> Option<PathBuf> {
 pub(crate) fn unpinned<T>(start: impl FnOnce() -> T) -> T {
     start()
 }
+
+/// The system chooses the size of the pages by itself.
+pub(crate) fn prefer_huge_pages(_: *mut libc::c_void, _: usize) {}

@@ -6,6 +6,7 @@ use std::sync::{LazyLock, OnceLock};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::sloped::Sloped;
 use crate::base::{Error, Result, Shape, Spec, Tensor, TensorMut};
 use crate::builtins::sum_to;
 use crate::kernels::cpu::elementwise::Plan;
@@ -27,15 +28,18 @@ pub(crate) struct Compiled {
     /// What messages call it.
     name: &'static str,
     program: Program,
-    plan: Plan,
+    pub(super) plan: Plan,
     partials: OnceLock<Result<Vec<Partial>>>,
 }
 
-/// The gradient of the inputs `of`, compiled. The fields are those of a `Derivative`.
-struct Partial {
-    of: Vec<usize>,
-    reads: Vec<usize>,
-    compiled: Compiled,
+/// The gradient of the inputs `of`, compiled. The first fields are those of a `Derivative`.
+pub(super) struct Partial {
+    pub(super) of: Vec<usize>,
+    pub(super) reads: Vec<usize>,
+    pub(super) is_masked: bool,
+    pub(super) compiled: Compiled,
+    /// The plan for the result together with this slope, if that saves time.
+    pub(super) with_slope: OnceLock<Option<Plan>>,
 }
 
 impl Compiled {
@@ -54,8 +58,27 @@ impl Compiled {
         inputs: &[NDArray],
         scalars: &[Scalar],
     ) -> Result<NDArray> {
+        if let Some(output) = self.apply_now(cx, inputs, scalars) {
+            return Ok(output);
+        }
         let op = Fused { compiled: self, scalars: scalars.into(), shape: None };
-        cx.invoke(op, inputs, To::New).map(only)
+        match cx.may_be_recorded().then(|| Sloped::of(cx, &op, inputs)).flatten() {
+            Some(sloped) => cx.invoke(sloped, inputs, To::New).map(only),
+            None => cx.invoke(op, inputs, To::New).map(only),
+        }
+    }
+
+    /// A tiny call on arrays of one shape needs no inference, which would take longer than its kernel.
+    #[inline]
+    fn apply_now(&self, cx: &Context, inputs: &[NDArray], scalars: &[Scalar]) -> Option<NDArray> {
+        let (shape, dtypes) = (inputs.first()?.shape(), &self.program.inputs);
+        let fits = |(x, &dtype): (&NDArray, _)| {
+            x.dtype() == dtype && x.shape() == shape && !x.is_unsized()
+        };
+        (inputs.len() == dtypes.len() && inputs.iter().zip(dtypes).all(fits)).then_some(())?;
+        cx.compute_now(TRAITS, inputs, (self.program.dtype(), shape), |inputs, output| {
+            self.plan.run(inputs, scalars, output)
+        })
     }
 
     /// The operator that `apply` calls.
@@ -89,11 +112,13 @@ impl Compiled {
         }
     }
 
-    fn partials(&self) -> Result<&[Partial]> {
+    pub(super) fn partials(&self) -> Result<&[Partial]> {
         let compile = || {
             let partials = self.program.derivatives()?.into_iter().map(|derivative| Partial {
                 of: derivative.of,
                 reads: derivative.reads,
+                is_masked: derivative.is_masked,
+                with_slope: OnceLock::new(),
                 compiled: Compiled::new(self.name, derivative.program),
             });
             Ok(partials.collect())
@@ -152,9 +177,10 @@ pub(super) fn common_shape(inputs: &[Option<Spec>]) -> Result<Shape> {
 }
 
 /// One call of a compiled program.
+#[derive(Clone)]
 pub(crate) struct Fused {
-    compiled: &'static Compiled,
-    scalars: Scalars,
+    pub(super) compiled: &'static Compiled,
+    pub(super) scalars: Scalars,
     /// The shape of the destination, if there is one.
     shape: Option<Shape>,
 }

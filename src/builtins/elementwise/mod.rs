@@ -4,6 +4,7 @@
 
 mod formula;
 mod fused;
+mod sloped;
 #[cfg(test)]
 mod tests;
 mod typed;

@@ -33,14 +33,16 @@ impl FusedConvolution {
     fn affine<T: Real>(&self, inputs: &[Tensor]) -> Vec<[T; 2]> {
         let inputs: Vec<&[T]> = inputs.iter().map(|input| input.slice()).collect();
         let (own, rest) = inputs.split_at(self.own());
-        let affine = |channel: usize| {
-            let bias = own.get(2).map_or(T::zero(), |bias| bias[channel]);
-            match &self.norm {
-                None => [T::one(), bias],
-                Some(norm) => norm.fold(bias, [0, 1, 2, 3].map(|i| rest[i][channel])),
+        let mut affine = vec![[T::one(), T::zero()]; self.convolution.filters];
+        for (pair, &bias) in affine.iter_mut().zip(own.get(2).copied().unwrap_or_default()) {
+            pair[1] = bias;
+        }
+        if let Some(norm) = &self.norm {
+            for (channel, pair) in affine.iter_mut().enumerate() {
+                *pair = norm.fold(pair[1], [0, 1, 2, 3].map(|i| rest[i][channel]));
             }
-        };
-        (0..self.convolution.filters).map(affine).collect()
+        }
+        affine
     }
 
     fn finish<'a, T: Real>(&self, inputs: &[Tensor<'a>], affine: &'a [[T; 2]]) -> Finish<'a, T> {
@@ -83,11 +85,10 @@ impl Operator for FusedConvolution {
         let (inputs, x, weights) = (run.inputs, run.inputs[0], run.inputs[1]);
         if self.channels_last {
             let geometry = self.convolution.geometry(&permuted(x.shape(), CHANNELS_FIRST))?;
-            let (call, affine) = (run.call(), self.affine(inputs));
-            let pack =
-                |layout: &Layout, width| packed_weights(call, weights.slice(), layout, width);
-            let (finish, y) = (self.finish(inputs, &affine), run.outputs[0].slice_mut());
-            return conv::last::forward(&geometry, x.slice(), weights.slice(), pack, finish, y);
+            let (affine, outputs) = (self.affine(inputs), std::mem::take(&mut run.outputs));
+            let pack = |layout: &Layout, width| packed_weights(run, layout, width);
+            let (finish, y) = (self.finish(inputs, &affine), outputs[0].slice_mut());
+            return conv::last::forward(&geometry, x.slice(), pack, finish, y);
         }
         let geometry = self.convolution.geometry(x.shape())?;
         with_float!(x.dtype(), T => {

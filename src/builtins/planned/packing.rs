@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::base::{Layout, Result};
 use crate::kernels::cpu::packed::Packed;
-use crate::operator::Call;
+use crate::operator::Forward;
 
 /// The copies of a buffer hold at most this many times its elements.
 const MOST_COPIES: usize = 2;
@@ -23,16 +23,11 @@ struct Copies {
     packed: Vec<(Form, Arc<Packed>)>,
 }
 
-/// The elements at `layout` of a call's second input, which has these `values`, in panels of `width`.
-pub(super) fn packed_weights(
-    call: &Call,
-    values: &[f32],
-    layout: &Layout,
-    width: usize,
-) -> Result<Arc<Packed>> {
-    let (array, pack) =
-        (&call.invocation.inputs[1], || Packed::of(values, layout, width).map(Arc::new));
-    let Some(version) = call.done.lasting_version(array.var()) else { return pack() };
+/// The elements at `layout` of a call's second input, in panels of `width`.
+pub(super) fn packed_weights(run: &Forward, layout: &Layout, width: usize) -> Result<Arc<Packed>> {
+    let pack = || Packed::of(run.inputs[1].slice(), layout, width).map(Arc::new);
+    let version = run.weights.and_then(|array| run.call().done.lasting_version(array.var()));
+    let Some((array, version)) = run.weights.zip(version) else { return pack() };
     let mut copies = array.buffer().attached::<Mutex<Copies>>().lock();
     if std::mem::replace(&mut copies.version, version) != version {
         copies.packed.clear();

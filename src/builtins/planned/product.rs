@@ -46,12 +46,7 @@ impl Operator for FusedProduct {
             left,
             starts: &Vec::from_iter((0..left.len()).step_by(shape[0])),
             runs: &[0],
-            right: &*packed_weights(
-                run.call(),
-                run.inputs[1].slice(),
-                &self.matrix,
-                panel_width(),
-            )?,
+            right: &*packed_weights(run, &self.matrix, panel_width())?,
             pitch: shape[1],
             epilogue: Epilogue {
                 factors: None,

@@ -2,6 +2,7 @@
 //!
 //! A pass knows an operator by its type (see `Step::op_as`), never by its name or its attributes.
 
+mod arena;
 mod attention;
 mod channels;
 mod constants;
@@ -20,7 +21,7 @@ mod views;
 
 use super::program::{Mode, Program};
 
-/// In the order in which they run. Lifetimes come last, since any rewrite changes them.
+/// In the order in which they run. Lifetimes follow every rewrite, since each changes them.
 pub(super) const PASSES: &[fn(&mut Program, Mode)] = &[
     constants::bind,
     layers::recognise,
@@ -32,4 +33,5 @@ pub(super) const PASSES: &[fn(&mut Program, Mode)] = &[
     views::share,
     constants::prune,
     lifetimes::mark,
+    arena::lay_out,
 ];

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::base::{DType, Device, Result, Shape};
+use crate::base::{DType, Device, Error, Result, Shape};
+use crate::builtins::planned::Sequence;
 use crate::graph::{Attrs, Graph, Host, Operation, Run};
 use crate::kernels::cpu::reduce::Fold;
-use crate::kernels::expr::Func;
+use crate::kernels::expr::{Fault, Func};
 use crate::lowering::{Composite, Lowering, Recipe, Slide, Value, map};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op};
@@ -173,6 +174,46 @@ fn a_product_applies_what_follows_it() {
         assert_eq!(model.infer(), plan);
         model.differentiate();
     }
+}
+
+/// The sizes of the arenas of the latest plan, in elements.
+fn arenas(model: &Model) -> Vec<usize> {
+    let plan = model.graph.0.plans.find(|_| true).unwrap();
+    let sequences = plan.program.sequences.iter();
+    sequences.map(|(_, step)| step.op_as::<Sequence>().unwrap().bytes / 4).collect()
+}
+
+#[test]
+fn an_arena_holds_only_the_values_that_are_still_to_be_read() {
+    fn turn(x: Value<'_>) -> Result<Value<'_>> {
+        x.softmax(0, false)?.reshape(&[16, 8])?.softmax(1, true)?.reshape(&[8, 16])
+    }
+    let cases: [(Body, &[usize]); 3] = [
+        (|v| turn(turn(turn(v[0])?)?)?.plus(v[0]), &[2 * 128]),
+        (|v| turn(v[0]).and_then(|y| turn(turn(y)?)?.plus(y)), &[3 * 128]),
+        (|v| v[0].softmax(0, false), &[]),
+    ];
+    for (body, wanted) in cases {
+        let model = Model::new(&[&[8, 16]], body);
+        model.infer();
+        assert_eq!(arenas(&model), wanted);
+        model.differentiate();
+        assert!(arenas(&model).is_empty());
+    }
+}
+
+#[test]
+fn a_failure_in_a_sequence_names_its_own_operator() {
+    let model = Model::new(&[&[8, 16]], |v| {
+        let x = v[0].softmax(1, true)?;
+        map!(x => x.guard(x.lt(0.0), Fault::Divide))?.softmax(0, false)
+    });
+    let cx = &Context::default();
+    let Err(Error::Operator(failure)) = cx.wait(&model.run(cx, &model.inputs).unwrap()) else {
+        panic!("it did not fail");
+    };
+    assert_eq!((&*failure.op, arenas(&model).len()), ("broadcast", 1));
+    assert!(matches!(failure.cause, Error::Divide));
 }
 
 #[test]

@@ -9,25 +9,21 @@ const PIECE: usize = 1 << 13;
 
 /// One value for each lane of `x`, which is whole matrices of `lanes`.
 #[inline(always)]
-pub(super) fn fold<T: Copy, S: Copy>(
+pub(super) fn fold<T: Copy>(
     x: &[T],
     lanes: Lanes,
-    map: impl Fn(T) -> S + Copy,
-    join: impl Fn(S, S) -> S + Copy,
-) -> Vec<S> {
-    let mut totals = Vec::with_capacity(x.len() / lanes.len);
-    for matrix in x.chunks_exact(lanes.len * lanes.inner) {
-        if lanes.inner == 1 {
-            totals.push(fold_row(matrix, map, join));
+    neutral: T,
+    join: impl Fn(T, T) -> T + Copy,
+) -> Vec<T> {
+    let mut totals = vec![neutral; x.len() / lanes.len];
+    let matrices = x.chunks_exact(lanes.len * lanes.inner);
+    for (matrix, totals) in matrices.zip(totals.chunks_exact_mut(lanes.inner)) {
+        if let [total] = totals {
+            *total = fold_row(matrix, neutral, |x| x, join);
             continue;
         }
-        let ((first, rows), start) = (matrix.split_at(lanes.inner), totals.len());
-        totals.extend(first.iter().map(|&x| map(x)));
-        for row in rows.chunks_exact(lanes.inner) {
-            totals[start..]
-                .iter_mut()
-                .zip(row)
-                .for_each(|(total, &x)| *total = join(*total, map(x)));
+        for row in matrix.chunks_exact(lanes.inner) {
+            totals.iter_mut().zip(row).for_each(|(total, &x)| *total = join(*total, x));
         }
     }
     totals
@@ -46,11 +42,15 @@ pub(super) fn update<T: Copy, S: Copy>(
     let matrices = y.chunks_exact_mut(size).zip(x.chunks_exact(size));
     for ((y, x), totals) in matrices.zip(totals.chunks_exact(inner)) {
         if let &[total] = totals {
-            y.iter_mut().zip(x).for_each(|(y, &x)| *y = f(*y, x, total));
+            for (y, &x) in y.iter_mut().zip(x) {
+                *y = f(*y, x, total);
+            }
             continue;
         }
         for (y, x) in y.chunks_exact_mut(inner).zip(x.chunks_exact(inner)) {
-            y.iter_mut().zip(x).zip(totals).for_each(|((y, &x), &total)| *y = f(*y, x, total));
+            for ((y, &x), &total) in y.iter_mut().zip(x).zip(totals) {
+                *y = f(*y, x, total);
+            }
         }
     }
 }
@@ -58,7 +58,11 @@ pub(super) fn update<T: Copy, S: Copy>(
 /// Calls `body(start, part)` on parts of `y` that are whole matrices, in the best instructions that
 /// the processor has.
 #[inline(always)]
-pub(super) fn share<T: Send>(y: &mut [T], lanes: Lanes, body: impl Fn(usize, &mut [T]) + Sync) {
+pub(super) fn by_matrices<T: Send>(
+    y: &mut [T],
+    lanes: Lanes,
+    body: impl Fn(usize, &mut [T]) + Sync,
+) {
     let chunk = PIECE.next_multiple_of((lanes.len * lanes.inner).max(1));
     parallel_chunks(y, chunk, |index, part| {
         vectorise(

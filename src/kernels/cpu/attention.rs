@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use rten_simd::SimdOp;
-
 use super::packed::{Epilogue, Packed, Product, matrix_axes, matrix_start, panel_width};
 use super::reduce::Lanes;
 use super::softmax::softmax;
@@ -25,13 +23,7 @@ pub(crate) type Buffers<'a> = [&'a mut [f32]; 2];
 /// Replaces rows of `len` scores by their softmax.
 pub(crate) fn softmax_rows(buffers: &mut Buffers, len: usize) {
     let [scores, weights] = &mut *buffers;
-    weights.copy_from_slice(scores);
-    for (scores, weights) in scores.chunks_exact(len).zip(weights.chunks_exact_mut(len)) {
-        // The library's is twice as quick as ours, but makes NaNs of a row with an infinite score.
-        if rten_vecmath::Softmax::new_mut(weights).dispatch()[0].is_nan() {
-            softmax(scores, weights, Lanes { outer: 1, len, inner: 1 }, 1.0, false);
-        }
-    }
+    softmax(scores, weights, Lanes { outer: scores.len() / len, len, inner: 1 }, 1.0, false);
     buffers.swap(0, 1);
 }
 

@@ -5,8 +5,8 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use super::series::decay;
 use super::simd::{dispatch, each};
-use super::softmax::Exponential;
 
 /// `erf(z) / z` in powers of `z²`, for `z` up to 1.
 const NEAR: [f32; 7] = [
@@ -49,12 +49,15 @@ fn tail(z: f32, bell: f32) -> f32 {
 /// Sets each element of `y` to `f(x, other, exp(-rate * x²))`.
 #[inline(always)]
 fn with_bell([x, other]: [&[f32]; 2], y: &mut [f32], rate: f32, f: impl Fn(f32, f32, f32) -> f32) {
+    // Two short loops keep more vectors in flight than one long one.
     const BLOCK: usize = 1024;
     for ((y, x), other) in y.chunks_mut(BLOCK).zip(x.chunks(BLOCK)).zip(other.chunks(BLOCK)) {
-        let (x, other) = (&x[..y.len()], &other[..y.len()]);
-        each!(i in y.len(), { y[i] = -rate * x[i] * x[i] });
-        f32::exp_all(y);
-        each!(i in y.len(), { y[i] = f(x[i], other[i], y[i]) });
+        for (y, &x) in y.iter_mut().zip(x) {
+            *y = decay(-rate * x * x);
+        }
+        for ((y, &x), &other) in y.iter_mut().zip(x).zip(other) {
+            *y = f(x, other, *y);
+        }
     }
 }
 

@@ -1,78 +1,74 @@
-//! Normalising each lane to a mean of zero and a variance of one. The sums are taken in `f64`.
+//! Normalising each lane to a mean of zero and a variance of one. The sums along a lane are taken in `f64`.
 
 use parking_lot::Mutex;
 
-use super::along::{fold, share, update};
-use super::reduce::Lanes;
+use super::along::by_matrices;
+use super::reduce::{Lanes, fold_row};
 use super::simd::Real;
+use super::transpose::transpose;
 use crate::base::Element;
 
-/// Sets `z` to the lanes of `x` less their means. Gives those, and the standard deviations.
 #[inline(always)]
-fn centre<T: Real>(x: &[T], z: &mut [T], lanes: Lanes, eps: f64) -> [Vec<f64>; 2] {
-    let means = means(x, lanes, Element::to_f64);
-    let rounded: Vec<T> = means.iter().map(|&mean| T::from_f64(mean)).collect();
-    update(z, x, &rounded, lanes, |_, x, mean| x - mean);
-    let mut deviations = self::means(z, lanes, |z| z.to_f64() * z.to_f64());
-    deviations.iter_mut().for_each(|variance| *variance = (*variance + eps).sqrt());
-    [means, deviations]
+fn mean<T: Real>(row: &[T], term: impl Fn(T) -> f64) -> f64 {
+    fold_row(row, -0.0, term, |a, b| a + b) / row.len() as f64
 }
 
+/// The mean and the standard deviation of each row.
 #[inline(always)]
-fn means<T: Real>(x: &[T], lanes: Lanes, term: impl Fn(T) -> f64 + Copy) -> Vec<f64> {
-    let mut sums = fold(x, lanes, term, |a, b| a + b);
-    sums.iter_mut().for_each(|sum| *sum /= lanes.len as f64);
-    sums
+fn moments<T: Real>(x: &[T], len: usize, eps: f64) -> Vec<(f64, f64)> {
+    let mut moments = Vec::with_capacity(x.len() / len);
+    for row in x.chunks_exact(len) {
+        moments.push((mean(row, Element::to_f64), 0.0));
+    }
+    for (row, (centre, deviation)) in x.chunks_exact(len).zip(&mut moments) {
+        let centre = T::from_f64(*centre);
+        *deviation = (mean(row, |x| (x - centre).to_f64().powi(2)) + eps).sqrt();
+    }
+    moments
 }
 
-#[inline(always)]
-fn reciprocals<T: Real>(values: &[f64]) -> Vec<T> {
-    values.iter().map(|value| T::from_f64(value.recip())).collect()
+/// Writes the transpose of each matrix of `from`.
+fn turn<T: Real>(from: &[T], to: &mut [T], [rows, columns]: [usize; 2]) {
+    for (from, to) in from.chunks_exact(rows * columns).zip(to.chunks_exact_mut(rows * columns)) {
+        transpose([rows, columns], (from, columns), (to, rows));
+    }
 }
 
-/// `y = f(y, x, a, b)` at each element, with the `a` and `b` of its position in its lane.
+/// Calls `body` on parts of the inputs and of `y` in which each lane is a row, and gives its results in
+/// their order, whichever thread found each.
 #[inline(always)]
-fn by_position<T: Copy>(
+fn by_rows<T: Real, V: Send, const N: usize>(
+    inputs: [&[T]; N],
     y: &mut [T],
-    x: &[T],
-    [a, b]: [&[T]; 2],
-    Lanes { len, inner, .. }: Lanes,
-    f: impl Fn(T, T, T, T) -> T,
-) {
-    for (y, x) in y.chunks_exact_mut(len * inner).zip(x.chunks_exact(len * inner)) {
-        if inner == 1 {
-            let all = y.iter_mut().zip(x).zip(a).zip(b);
-            all.for_each(|(((y, &x), &a), &b)| *y = f(*y, x, a, b));
-            continue;
-        }
-        let rows = y.chunks_exact_mut(inner).zip(x.chunks_exact(inner));
-        for ((y, x), (&a, &b)) in rows.zip(a.iter().zip(b)) {
-            y.iter_mut().zip(x).for_each(|(y, &x)| *y = f(*y, x, a, b));
-        }
-    }
-}
-
-/// The sum of `values` at each position in the lanes.
-#[inline(always)]
-fn position_sums<T: Real>(values: &[T], Lanes { len, inner, .. }: Lanes) -> Vec<f64> {
-    let mut sums = vec![0.0; len];
-    for matrix in values.chunks_exact(len * inner) {
-        if inner == 1 {
-            sums.iter_mut().zip(matrix).for_each(|(sum, &x)| *sum += x.to_f64());
-            continue;
-        }
-        let rows =
-            fold(matrix, Lanes { outer: len, len: inner, inner: 1 }, Element::to_f64, |a, b| a + b);
-        sums.iter_mut().zip(rows).for_each(|(sum, row)| *sum += row);
-    }
-    sums
-}
-
-/// What the pieces of a kernel found, joined in their order whichever thread ran each.
-fn in_order<V>(found: Mutex<Vec<(usize, V)>>) -> impl Iterator<Item = V> {
+    lanes: Lanes,
+    body: impl Fn([&[T]; N], &mut [T]) -> V + Sync,
+) -> Vec<V> {
+    let (Lanes { len, inner, .. }, found) = (lanes, Mutex::new(Vec::new()));
+    by_matrices(
+        y,
+        lanes,
+        #[inline(always)]
+        |start, y| {
+            let size = y.len();
+            let (mut inputs, mut rows) = (inputs.map(|x| &x[start..][..size]), &mut *y);
+            let mut turned = vec![T::zero(); if inner > 1 { (N + 1) * size } else { 0 }];
+            for (index, part) in turned.chunks_exact_mut(size).enumerate() {
+                match inputs.get_mut(index) {
+                    None => rows = part,
+                    Some(x) => {
+                        turn(x, part, [len, inner]);
+                        *x = part;
+                    }
+                }
+            }
+            let result = body(inputs, rows);
+            turn(turned.get(N * size..).unwrap_or_default(), y, [inner, len]);
+            found.lock().push((start, result));
+        },
+    );
     let mut found = found.into_inner();
     found.sort_unstable_by_key(|(start, _)| *start);
-    found.into_iter().map(|(_, value)| value)
+    found.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Normalises `x`, then scales and shifts it. Gives each lane's mean and standard deviation.
@@ -82,20 +78,25 @@ pub(crate) fn layer_norm<T: Real>(
     lanes: Lanes,
     eps: f64,
 ) -> impl Iterator<Item = (f64, f64)> + use<T> {
-    let found = Mutex::new(Vec::new());
-    share(
+    let len = lanes.len;
+    let parts = by_rows(
+        [x],
         y,
         lanes,
         #[inline(always)]
-        |start, y| {
-            let x = &x[start..][..y.len()];
-            let [means, deviations] = centre(x, y, lanes, eps);
-            update(y, x, &reciprocals::<T>(&deviations), lanes, |y, _, factor| y * factor);
-            by_position(y, x, [gamma, beta], lanes, |y, _, gamma, beta| y * gamma + beta);
-            found.lock().push((start, means.into_iter().zip(deviations)));
+        |[x], y| {
+            let moments = moments(x, len, eps);
+            let rows = y.chunks_exact_mut(len).zip(x.chunks_exact(len));
+            for ((y, x), &(mean, deviation)) in rows.zip(&moments) {
+                let (mean, factor) = (T::from_f64(mean), T::from_f64(deviation.recip()));
+                for (((y, &x), &gamma), &beta) in y.iter_mut().zip(x).zip(gamma).zip(beta) {
+                    *y = (x - mean) * factor * gamma + beta;
+                }
+            }
+            moments
         },
     );
-    in_order(found).flatten()
+    parts.into_iter().flatten()
 }
 
 /// Fills `dx`, and gives the gradients of the scale and of the shift.
@@ -105,36 +106,39 @@ pub(crate) fn layer_norm_backward<T: Real>(
     lanes: Lanes,
     eps: f64,
 ) -> [Vec<f64>; 2] {
-    let found = Mutex::new(Vec::new());
-    share(
+    let len = lanes.len;
+    let parts = by_rows(
+        [x, dy],
         dx,
         lanes,
         #[inline(always)]
-        |start, dx| {
-            let (x, dy) = (&x[start..][..dx.len()], &dy[start..][..dx.len()]);
-            let mut z = vec![T::zero(); dx.len()];
-            let factors = reciprocals::<T>(&centre(x, &mut z, lanes, eps)[1]);
-            update(&mut z, x, &factors, lanes, |z, _, factor| z * factor);
-            dx.iter_mut().zip(&z).zip(dy).for_each(|((dx, &z), &dy)| *dx = z * dy);
-            let by_position_sums = [position_sums(dx, lanes), position_sums(dy, lanes)];
-            found.lock().push((start, by_position_sums));
-            by_position(dx, dy, [gamma; 2], lanes, |product, _, gamma, _| product * gamma);
-            let slopes = means(dx, lanes, Element::to_f64);
-            by_position(dx, dy, [gamma; 2], lanes, |_, dy, gamma, _| dy * gamma);
-            let offsets = means(dx, lanes, Element::to_f64);
-            let terms: Vec<[T; 3]> = (0..factors.len())
-                .map(|i| [T::from_f64(offsets[i]), T::from_f64(slopes[i]), factors[i]])
-                .collect();
-            update(dx, &z, &terms, lanes, |dz, z, [offset, slope, factor]| {
-                (dz - offset - z * slope) * factor
-            });
+        |[x, dy], dx| {
+            let (mut sums, mut terms) = (vec![0.0; 2 * len], vec![T::zero(); len]);
+            let (scales, shifts) = sums.split_at_mut(len);
+            let rows = dx.chunks_exact_mut(len).zip(x.chunks_exact(len)).zip(dy.chunks_exact(len));
+            for (((dx, x), dy), (centre, deviation)) in rows.zip(moments(x, len, eps)) {
+                let (centre, factor) = (T::from_f64(centre), T::from_f64(deviation.recip()));
+                let z = |x: T| (x - centre) * factor;
+                let sums = scales.iter_mut().zip(&mut *shifts);
+                for ((&x, &dy), (scale, shift)) in x.iter().zip(dy).zip(sums) {
+                    (*scale, *shift) = (*scale + (z(x) * dy).to_f64(), *shift + dy.to_f64());
+                }
+                let parts = dx.iter_mut().zip(&mut terms);
+                for (((&x, &dy), &gamma), (dz, term)) in x.iter().zip(dy).zip(gamma).zip(parts) {
+                    (*dz, *term) = (dy * gamma, dy * gamma * z(x));
+                }
+                let offset = T::from_f64(mean(dx, Element::to_f64));
+                let slope = T::from_f64(mean(&terms, Element::to_f64));
+                for (dx, &x) in dx.iter_mut().zip(x) {
+                    *dx = (*dx - offset - z(x) * slope) * factor;
+                }
+            }
+            sums
         },
     );
-    let mut totals = [vec![0.0; lanes.len], vec![0.0; lanes.len]];
-    for sums in in_order(found) {
-        for (total, sum) in totals.iter_mut().zip(sums) {
-            total.iter_mut().zip(sum).for_each(|(total, sum)| *total += sum);
-        }
+    let mut totals = vec![0.0; 2 * len];
+    for sums in parts {
+        totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
     }
-    totals
+    [totals[..len].to_vec(), totals.split_off(len)]
 }

@@ -15,6 +15,7 @@ pub(crate) mod packed;
 pub(crate) mod pooling;
 pub(crate) mod reduce;
 pub(crate) mod rows;
+mod series;
 pub(crate) mod simd;
 pub(crate) mod softmax;
 pub(crate) mod transpose;

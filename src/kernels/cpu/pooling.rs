@@ -84,7 +84,7 @@ impl Pooling {
             parallel_chunks(output, planes, |index, output| {
                 for (y, plane) in output.iter_mut().zip(input[index * planes * area..].chunks(area))
                 {
-                    *y = fold_row(plane, |x| x, |a, b| a + b) / (ys[0].1 * xs[0].1);
+                    *y = fold_row(plane, T::neg_zero(), |x| x, |a, b| a + b) / (ys[0].1 * xs[0].1);
                 }
             });
             return Ok(None);
@@ -373,12 +373,24 @@ impl<T: Real> Window<'_, T> {
                 Vector::splat(simd, T::from_index(u32::MAX)),
             );
         }
+        // The commonest window gets loops of a known length.
+        match [self.rows.len(), self.columns.len()] {
+            [2, 2] => self.max_over(simd, [2, 2]),
+            size => self.max_over(simd, size),
+        }
+    }
+
+    #[inline(always)]
+    fn max_over<S: Simd>(
+        &self,
+        simd: S,
+        [height, len]: [usize; 2],
+    ) -> (Vector<S, T>, Vector<S, T>) {
         let first = self.rows.start * self.width + self.columns.start;
         let mut best = Vector::splat(simd, T::neg_infinity());
         let mut winner = Vector::splat(simd, T::from_index(first as u32));
-        for row in self.rows.clone() {
-            for pixel in row * self.width + self.columns.start..row * self.width + self.columns.end
-            {
+        for row in 0..height {
+            for pixel in (0..len).map(|column| first + row * self.width + column) {
                 // A NaN is never at most anything: it takes the lead, and then has to be kept there.
                 let value = best.if_at_most(best, self.load(simd, pixel), best);
                 let here =

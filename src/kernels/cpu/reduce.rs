@@ -4,10 +4,13 @@
 //! makes a tree whose form depends on the shape alone, so rounding errors grow as in pairwise
 //! summation and the result is the same on any number of threads.
 
-use bytemuck::Pod;
+use std::hint::black_box;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use num_traits::{Bounded, WrappingAdd, WrappingMul};
 use smallvec::SmallVec;
 
-use super::simd::{best, vectorise};
+use super::simd::{best, each, vectorise};
 use crate::base::{DType, Element, Error, Result, Tensor, TensorMut};
 use crate::pool::parallel_chunks;
 use crate::storage::Scratch;
@@ -57,26 +60,34 @@ impl Lanes {
 /// Folds blocks of `from` into `to`, which is the part of a pass's result that starts at an index.
 type Pass<T> = fn(&[T], Lanes, usize, &mut [T]);
 
-/// Folds a row that is not empty, in an order that vectorises.
+/// Folds a row in an order that vectorises. Joining `neutral` to a value must leave it as it is.
 #[inline(always)]
 pub(super) fn fold_row<T: Copy, S: Copy>(
     row: &[T],
+    neutral: S,
     map: impl Fn(T) -> S,
     join: impl Fn(S, S) -> S,
 ) -> S {
     let (chunks, rest) = row.as_chunks::<LANES>();
-    let Some((first, chunks)) = chunks.split_first() else {
-        return rest[1..].iter().fold(map(rest[0]), |total, &x| join(total, map(x)));
-    };
-    let mut lanes = [map(first[0]); LANES];
-    lanes.iter_mut().zip(first).for_each(|(lane, &x)| *lane = map(x));
+    if chunks.is_empty() {
+        return rest.iter().fold(neutral, |total, &x| join(total, map(x)));
+    }
+    let mut lanes = [neutral; LANES];
     for chunk in chunks {
-        lanes.iter_mut().zip(chunk).for_each(|(lane, &x)| *lane = join(*lane, map(x)));
+        each!(i in LANES, { lanes[i] = join(lanes[i], map(chunk[i])) });
     }
-    for half in [16, 8, 4, 2, 1] {
-        (0..half).for_each(|i| lanes[i] = join(lanes[i], lanes[i + half]));
-    }
-    rest.iter().fold(lanes[0], |total, &x| join(total, map(x)))
+    // If the compiler saw the narrow end of this tree, it would use narrow vectors for all of the loop.
+    let eight: [S; 8] = halved(&halved::<S, 16>(&lanes, &join), &join);
+    let four: [S; 4] = halved(black_box(&eight), &join);
+    let [left, right] = halved(black_box(&four), &join);
+    rest.iter().fold(join(left, right), |total, &x| join(total, map(x)))
+}
+
+#[inline(always)]
+fn halved<S: Copy, const N: usize>(lanes: &[S], join: &impl Fn(S, S) -> S) -> [S; N] {
+    let mut half = [lanes[0]; N];
+    each!(i in N, { half[i] = join(lanes[i], lanes[i + N]) });
+    half
 }
 
 #[inline(always)]
@@ -85,16 +96,23 @@ fn fold_blocks<T: Copy>(
     lanes: Lanes,
     start: usize,
     mut to: &mut [T],
+    neutral: T,
     map: impl Fn(T) -> T + Copy,
     join: impl Fn(T, T) -> T + Copy,
 ) {
     let (Lanes { len, inner, .. }, block) = (lanes, lanes.block());
+    if inner == 1 && block == len {
+        for (y, row) in to.iter_mut().zip(from[start * len..].chunks_exact(len)) {
+            *y = fold_row(row, neutral, map, join);
+        }
+        return;
+    }
     let (blocks, mut column) = (len.div_ceil(block), start % inner);
     let (mut outer, mut first) = (start / inner / blocks, start / inner % blocks * block);
     while let Some(part) = to.split_off_mut(..to.len().min(inner - column).max(1)) {
         let rows = &from[(outer * len + first) * inner..][..block.min(len - first) * inner];
         if inner == 1 {
-            part[0] = fold_row(rows, map, join);
+            part[0] = fold_row(rows, neutral, map, join);
         } else {
             part.iter_mut().zip(&rows[column..]).for_each(|(y, &x)| *y = map(x));
             for row in rows[inner..].chunks_exact(inner) {
@@ -110,12 +128,12 @@ fn fold_blocks<T: Copy>(
 
 /// A `Pass` in the best instructions that the processor has.
 macro_rules! simd_pass {
-    ($map:expr, $join:expr) => {
+    ($neutral:expr, $map:expr, $join:expr) => {
         |from, lanes, start, to| {
             vectorise(
                 best(),
                 #[inline(always)]
-                || fold_blocks(from, lanes, start, to, $map, $join),
+                || fold_blocks(from, lanes, start, to, $neutral, $map, $join),
             )
         }
     };
@@ -154,7 +172,7 @@ fn run<T: Element + Pod>(
 }
 
 macro_rules! float_reduction {
-    ($name:ident, $t:ty) => {
+    ($name:ident, $t:ty, $bits:ty) => {
         /// `reduce` for slices. `x` is not empty.
         pub(crate) fn $name(
             fold: Fold,
@@ -164,21 +182,34 @@ macro_rules! float_reduction {
             y: &mut [$t],
         ) -> Result<()> {
             let twice = |pass: Pass<$t>| (pass, pass);
-            let sum: Pass<$t> = simd_pass!(|x| x, |a, b| a + b);
-            // Merging the bits of equal values orders the two zeros, as Julia does.
+            let sum: Pass<$t> = simd_pass!(-0.0, |x| x, |a, b| a + b);
+            // Floats are compared as integers, which orders the two zeros as Julia does. `$turn` then
+            // takes the NaNs of one sign round to those of the other.
+            macro_rules! extreme {
+                ($pick:ident, $neutral:ident, $turn:ident, $back:ident) => {
+                    twice(|from, lanes, start, to| {
+                        const NANS: $bits = (1 << (<$t>::MANTISSA_DIGITS - 1)) - 1;
+                        let (from, to) = (cast_slice(from), cast_slice_mut::<_, $bits>(to));
+                        let ordered = |b: $bits| b ^ ((b >> (<$bits>::BITS - 1)) & <$bits>::MAX);
+                        let key = |b| ordered(b).$turn(NANS);
+                        vectorise(
+                            best(),
+                            #[inline(always)]
+                            || {
+                                fold_blocks(from, lanes, start, to, <$bits>::$neutral, key, Ord::$pick);
+                                each!(i in to.len(), { to[i] = ordered(to[i].$back(NANS)) });
+                            },
+                        )
+                    })
+                };
+            }
             let passes: (Pass<$t>, Pass<$t>) = match fold {
                 Fold::Sum => twice(sum),
-                Fold::Product => twice(simd_pass!(|x| x, |a, b| a * b)),
-                Fold::Max => twice(simd_pass!(|x| x, |a: $t, b: $t| {
-                    let larger = if a > b || a.is_nan() { a } else { b };
-                    if a == b { <$t>::from_bits(a.to_bits() & b.to_bits()) } else { larger }
-                })),
-                Fold::Min => twice(simd_pass!(|x| x, |a: $t, b: $t| {
-                    let smaller = if a < b || a.is_nan() { a } else { b };
-                    if a == b { <$t>::from_bits(a.to_bits() | b.to_bits()) } else { smaller }
-                })),
-                Fold::Norm1 => (simd_pass!(<$t>::abs, |a, b| a + b), sum),
-                Fold::Norm2 => (simd_pass!(|x| x * x, |a, b| a + b), sum),
+                Fold::Product => twice(simd_pass!(1.0, |x| x, |a, b| a * b)),
+                Fold::Max => extreme!(max, MIN, wrapping_sub, wrapping_add),
+                Fold::Min => extreme!(min, MAX, wrapping_add, wrapping_sub),
+                Fold::Norm1 => (simd_pass!(0.0, <$t>::abs, |a, b| a + b), sum),
+                Fold::Norm2 => (simd_pass!(0.0, |x| x * x, |a, b| a + b), sum),
             };
             run(x, dims, axes, y, passes)?;
             if fold != Fold::Norm2 {
@@ -196,7 +227,7 @@ macro_rules! float_reduction {
                 axes,
                 y,
                 twice(|from, lanes, start, to| {
-                    fold_blocks(from, lanes, start, to, <$t>::abs, |a, b| {
+                    fold_blocks(from, lanes, start, to, 0.0, <$t>::abs, |a, b| {
                         if a == 0.0 || (a + b).is_nan() { a + b } else { a.hypot(b) }
                     })
                 }),
@@ -205,18 +236,22 @@ macro_rules! float_reduction {
     };
 }
 
-float_reduction!(reduce_f32, f32);
-float_reduction!(reduce_f64, f64);
+float_reduction!(reduce_f32, f32, i32);
+float_reduction!(reduce_f64, f64, i64);
 
 fn reduce_integers<T>(fold: Fold, x: &[T], dims: &[usize], axes: &[bool], y: &mut [T]) -> Result<()>
 where
-    T: Element + Pod + Ord + num_traits::WrappingAdd + num_traits::WrappingMul,
+    T: Element + Pod + Ord + Bounded + WrappingAdd + WrappingMul,
 {
     let pass: Pass<T> = match fold {
-        Fold::Sum => |x, l, at, y| fold_blocks(x, l, at, y, |x| x, |a, b| a.wrapping_add(&b)),
-        Fold::Product => |x, l, at, y| fold_blocks(x, l, at, y, |x| x, |a, b| a.wrapping_mul(&b)),
-        Fold::Max => |x, l, at, y| fold_blocks(x, l, at, y, |x| x, Ord::max),
-        Fold::Min => |x, l, at, y| fold_blocks(x, l, at, y, |x| x, Ord::min),
+        Fold::Sum => |x, l, at, y| {
+            fold_blocks(x, l, at, y, T::from_f64(0.0), |x| x, |a, b| a.wrapping_add(&b))
+        },
+        Fold::Product => |x, l, at, y| {
+            fold_blocks(x, l, at, y, T::from_f64(1.0), |x| x, |a, b| a.wrapping_mul(&b))
+        },
+        Fold::Max => |x, l, at, y| fold_blocks(x, l, at, y, T::min_value(), |x| x, Ord::max),
+        Fold::Min => |x, l, at, y| fold_blocks(x, l, at, y, T::max_value(), |x| x, Ord::min),
         Fold::Norm1 | Fold::Norm2 => return Err(unsupported(T::DTYPE)),
     };
     run(x, dims, axes, y, (pass, pass))
@@ -247,7 +282,7 @@ pub(crate) fn reduce(
         DType::I64 => reduce_integers::<i64>(fold, from.slice(), dims, reduced, to.slice_mut()),
         DType::Bool if fold != Fold::Sum => {
             let mut bytes = Scratch::<u8>::new(to.shape().count())?;
-            let x = bytemuck::cast_slice(from.slice::<bool>());
+            let x = cast_slice(from.slice::<bool>());
             reduce_integers(fold, x, dims, reduced, &mut bytes)?;
             to.slice_mut().iter_mut().zip(bytes.iter()).for_each(|(y, &byte)| *y = byte != 0);
             Ok(())
@@ -284,6 +319,23 @@ pub(crate) fn find_extreme<T: Element>(largest: bool, from: &[T], lanes: Lanes, 
 mod tests {
     use super::*;
     use crate::pool::on_threads;
+
+    #[test]
+    fn extremes_order_the_zeros_and_pass_on_a_nan_of_either_sign() {
+        let (inf, nan) = (f32::INFINITY, f32::NAN);
+        let ordered = [-inf, -1.0, -1e-45, -0.0, 0.0, 1e-45, f32::MAX, inf];
+        let nans = [nan, -nan, f32::from_bits(inf.to_bits() + 1), f32::from_bits(u32::MAX)];
+        let pairs = ordered.windows(2).map(|pair| (pair[0], pair[1], [pair[0], pair[1]]));
+        let spoiled = nans.into_iter().flat_map(|nan| [inf, -inf].map(|x| (x, nan, [nan; 2])));
+        for (a, b, wanted) in pairs.chain(spoiled) {
+            for (fold, wanted) in [Fold::Min, Fold::Max].into_iter().zip(wanted) {
+                let (mut x, mut y) = ([a; 70], [0.0]);
+                x[40] = b;
+                reduce_f32(fold, &x, &[70], &[true], &mut y).unwrap();
+                assert_eq!(y[0].to_bits(), wanted.to_bits(), "{fold:?} of {a} and {b}");
+            }
+        }
+    }
 
     #[test]
     fn rounding_does_not_depend_on_the_threads() {

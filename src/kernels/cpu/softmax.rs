@@ -1,33 +1,35 @@
 //! Softmax and its logarithm along one axis.
 
 use num_traits::Float;
-use rten_simd::SimdUnaryOp;
 
-use super::along::{fold, share, update};
+use super::along::{by_matrices, fold, update};
 use super::reduce::Lanes;
+use super::simd::each;
 use crate::base::Element;
 
 /// A float with a fast exponential.
 pub(crate) trait Exponential: Element + Float {
-    fn exp_all(values: &mut [Self]);
+    /// `exp` of a number that is not positive.
+    fn decay(self) -> Self;
 }
 
 impl Exponential for f32 {
-    fn exp_all(values: &mut [f32]) {
-        rten_vecmath::Exp {}.map_mut(values);
+    #[inline(always)]
+    fn decay(self) -> f32 {
+        super::series::decay(self)
     }
 }
 
 impl Exponential for f64 {
-    fn exp_all(values: &mut [f64]) {
-        values.iter_mut().for_each(|x| *x = x.exp());
+    fn decay(self) -> f64 {
+        self.exp()
     }
 }
 
 /// The softmax of `scale * x` along `lanes`, or its logarithm. `scale` is positive. Infinite values
 /// share all of their lane's weight.
 pub(crate) fn softmax<T: Exponential>(x: &[T], y: &mut [T], lanes: Lanes, scale: T, log: bool) {
-    share(
+    by_matrices(
         y,
         lanes,
         #[inline(always)]
@@ -36,10 +38,20 @@ pub(crate) fn softmax<T: Exponential>(x: &[T], y: &mut [T], lanes: Lanes, scale:
             let shift =
                 |x: T, max: T| if x == T::infinity() { T::zero() } else { (x - max) * scale };
             // A NaN may be missed here, but spoils the sum.
-            let maxima = fold(x, lanes, |x| x, |a, b| if a > b { a } else { b });
-            update(y, x, &maxima, lanes, |_, x, max| shift(x, max));
-            T::exp_all(y);
-            let sums = fold(y, lanes, |x| x, |a, b| a + b);
+            let maxima = fold(x, lanes, T::neg_infinity(), |a, b| if a > b { a } else { b });
+            if maxima.contains(&T::infinity()) {
+                update(y, x, &maxima, lanes, |_, x, max| shift(x, max).decay());
+            } else {
+                update(
+                    y,
+                    x,
+                    &maxima,
+                    lanes,
+                    #[inline(always)]
+                    |_, x, max| ((x - max) * scale).decay(),
+                );
+            }
+            let sums = fold(y, lanes, T::neg_zero(), |a, b| a + b);
             if log {
                 let both: Vec<_> = maxima.into_iter().zip(sums.into_iter().map(T::ln)).collect();
                 update(y, x, &both, lanes, |_, x, (max, log)| shift(x, max) - log);
@@ -59,22 +71,21 @@ pub(crate) fn softmax_backward<T: Exponential>(
     scale: T,
     log: bool,
 ) {
-    share(
+    by_matrices(
         dx,
         lanes,
         #[inline(always)]
         |start, dx| {
             let (y, dy) = (&y[start..][..dx.len()], &dy[start..][..dx.len()]);
             if log {
-                dx.copy_from_slice(y);
-                T::exp_all(dx);
-                let sums = fold(dy, lanes, |x| x, |a, b| a + b);
+                each!(i in dx.len(), { dx[i] = y[i].decay() });
+                let sums = fold(dy, lanes, T::neg_zero(), |a, b| a + b);
                 update(dx, dy, &sums, lanes, |weight, dy, sum| (dy - weight * sum) * scale);
             } else {
                 // A lane of NaNs that a later call passes over has no gradient.
                 let weigh = |y: T, x: T| if x == T::zero() { x } else { y * x };
                 dx.iter_mut().zip(y).zip(dy).for_each(|((dx, &y), &dy)| *dx = weigh(y, dy));
-                let sums = fold(dx, lanes, |x| x, |a, b| a + b);
+                let sums = fold(dx, lanes, T::neg_zero(), |a, b| a + b);
                 update(dx, y, &sums, lanes, |term, y, sum| (term - weigh(y, sum)) * scale);
             }
         },

@@ -1,8 +1,8 @@
 //! Transposing a block, which lets a kernel put channels side by side in its vectors.
 
-use super::simd::Real;
 #[cfg(target_arch = "x86_64")]
 use super::simd::lanes;
+use super::simd::{Real, dispatch, each};
 
 /// `to[column * to_stride + row] = from[row * from_stride + column]`.
 pub(crate) fn transpose<T: Real>(
@@ -50,7 +50,13 @@ pub(super) unsafe fn transpose_at<T: Real>(
     let put = |row: usize, column: usize| unsafe {
         *to.0.add(column * to.1 + row) = *from.0.add(row * from.1 + column);
     };
-    if rows == 3 {
+    if columns == 3 && from.1 == 3 {
+        // The colours of an image, which vectorise when their stride is known.
+        dispatch!(|_: _S| each!(row in rows, {
+            // SAFETY: the caller's promise.
+            each!(column in 3, { unsafe { *to.0.add(column * to.1 + row) = *from.0.add(3 * row + column) } })
+        }));
+    } else if rows == 3 {
         // The colours of an image, whose loop is unrolled.
         (0..columns).for_each(|column| (0..3).for_each(|row| put(row, column)));
     } else if rows > columns {
@@ -164,8 +170,8 @@ mod avx {
 mod tests {
     use super::*;
 
-    fn check<T: Real>(rows: usize, columns: usize) {
-        let (from_stride, to_stride) = (columns + 3, rows + 1);
+    fn check<T: Real>(rows: usize, columns: usize, gap: usize) {
+        let (from_stride, to_stride) = (columns + gap, rows + 1);
         let from: Vec<T> = (0..rows * from_stride).map(|i| T::from_f64(i as f64 + 1.0)).collect();
         let mut to = vec![T::zero(); columns * to_stride];
         transpose([rows, columns], (&from, from_stride), (&mut to, to_stride));
@@ -179,9 +185,9 @@ mod tests {
     #[test]
     fn blocks_of_every_size_transpose_and_leave_the_gaps_alone() {
         super::super::simd::at_each_level(|| {
-            for (rows, columns) in (0..700).map(|i| (i / 20, i % 20)) {
-                check::<f32>(rows, columns);
-                check::<f64>(rows, columns);
+            for (rows, columns, gap) in (0..1400).map(|i| (i / 40, i % 20, i / 20 % 2 * 3)) {
+                check::<f32>(rows, columns, gap);
+                check::<f64>(rows, columns, gap);
             }
         });
     }

@@ -2,12 +2,12 @@
 
 use half::f16;
 use num_traits::{AsPrimitive, Float};
-use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::simd::{best, vectorise};
 use crate::base::{DType, Element, Tensor, TensorMut};
 use crate::kernels::update::Update;
-use crate::pool::parallel_for;
+use crate::pool::parallel_chunks;
 
 /// Elements in one piece of parallel work.
 const PIECE: usize = 1 << 15;
@@ -37,14 +37,14 @@ fn split<W: Element + AsPrimitive<R>, R: Element + Float + AsPrimitive<W>>(
     let mut moments = moments.iter_mut().map(TensorMut::slice_mut::<R>);
     let [mut m, mut v] = [(); 2].map(|()| moments.next().unwrap_or_default().chunks_mut(PIECE));
     let pairs = weights.slice_mut::<W>().chunks_mut(PIECE).zip(grad.slice::<W>().chunks(PIECE));
-    let count = pairs.len();
-    let pieces = Mutex::new(pairs.map(|(w, g)| (w, g, m.next(), v.next())));
-    parallel_for(count, |_| {
-        let Some((w, g, m, v)) = pieces.lock().next() else { return };
+    let pieces = pairs.map(|(w, g)| (w, g, m.next(), v.next()));
+    parallel_chunks(&mut SmallVec::<[_; 1]>::from_iter(pieces), 1, |_, piece| {
+        let (w, g, m, v) = &mut piece[0];
+        let [m, v] = [m, v].map(|moment| moment.take().unwrap_or_default());
         vectorise(
             best(),
             #[inline(always)]
-            || apply::<W, R>(rule, w, g, m.unwrap_or_default(), v.unwrap_or_default()),
+            || apply::<W, R>(rule, w, g, m, v),
         );
     });
 }

@@ -16,6 +16,8 @@ pub(crate) struct Derivative {
     pub(crate) reads: Vec<usize>,
     /// It takes the original program's scalars, recomputes what it needs, and never fails.
     pub(crate) program: Program,
+    /// Whether some elements may have no say, so that it is no multiple of the result's gradient.
+    pub(crate) is_masked: bool,
 }
 
 /// The gradient of one node.
@@ -71,14 +73,15 @@ impl Program {
         let mut grads: Vec<Option<Flow>> = vec![None; self.nodes.len()];
         (values[last], grads[last]) = (y, Some(Flow { value: dy, live: None, is_scaled: false }));
 
-        let mut input_grads: Vec<Option<Expr>> = vec![None; inputs.len()];
+        let mut input_grads: Vec<Option<(Expr, bool)>> = vec![None; inputs.len()];
         for (position, node) in self.nodes.iter().enumerate().rev() {
             let Some(grad) = grads[position].filter(|_| node.dtype.is_float()) else { continue };
             let (partials, scales) = match node.kind {
                 Kind::Input(index) => {
                     let value = grad.masked();
                     let annulled = || value.with(Func::Annul, dy).cast(node.dtype);
-                    input_grads[index] = Some(if grad.is_scaled { annulled() } else { value });
+                    let value = if grad.is_scaled { annulled() } else { value };
+                    input_grads[index] = Some((value, grad.live.is_some()));
                     continue;
                 }
                 Kind::Scalar(_) | Kind::Const(_) => continue,
@@ -101,17 +104,53 @@ impl Program {
 
         let mut distinct: Vec<(usize, Derivative)> = Vec::new();
         for (index, grad) in input_grads.into_iter().enumerate() {
-            let Some(grad) = grad else { continue };
+            let Some((grad, is_masked)) = grad else { continue };
             match distinct.iter_mut().find(|(position, _)| *position == grad.position) {
                 Some((_, shared)) => shared.of.push(index),
                 None => {
                     let mut program = builder.finish(grad)?;
                     let reads = program.drop_unused_inputs();
-                    distinct.push((grad.position, Derivative { of: vec![index], reads, program }));
+                    distinct.push((
+                        grad.position,
+                        Derivative { of: vec![index], reads, program, is_masked },
+                    ));
                 }
             }
         }
         Ok(distinct.into_iter().map(|(_, derivative)| derivative).collect())
+    }
+
+    /// A program whose last node pairs this one's result with its *slope*: what `derivative`, which reads
+    /// `reads`, gives for a gradient of one. The two share what they both compute.
+    pub(crate) fn with_slope(&self, derivative: &Program, reads: &[usize]) -> Result<Program> {
+        let builder = Builder::default();
+        let mut known: Vec<Expr> = self.inputs.iter().map(|&dtype| builder.input(dtype)).collect();
+        let one = builder.node(self.dtype(), Kind::Const(1f64.to_bits()), &[]);
+        let y = builder.with_every_guard(self.replay(&builder, &known, None));
+        known.extend([self.replay(&builder, &known, None), one]);
+        let inputs = Vec::from_iter(reads.iter().map(|&index| known[index]));
+        let slope = derivative.replay(&builder, &inputs, Some(one));
+        builder.finish(builder.node(self.dtype(), Kind::Apply(Func::Add), &[y, slope]))
+    }
+
+    /// The result for `inputs`, which depends on no guard. Products with `one` are left out.
+    fn replay<'a>(&self, to: &'a Builder, inputs: &[Expr<'a>], one: Option<Expr>) -> Expr<'a> {
+        let mut values: Vec<Expr> = Vec::new();
+        for node in &self.nodes {
+            let args = Vec::from_iter(node.args.iter().map(|&arg| values[arg]));
+            let is_one = |index: usize| one.is_some_and(|one| one.position == args[index].position);
+            values.push(match node.kind {
+                Kind::Input(index) => inputs[index],
+                Kind::Apply(Func::Mul | Func::Annul) if is_one(1) => args[0],
+                Kind::Apply(Func::Mul) if is_one(0) => args[1],
+                Kind::Guard(_) => {
+                    to.node(node.dtype, node.kind, &args);
+                    args[0]
+                }
+                kind => to.node(node.dtype, kind, &args),
+            });
+        }
+        values[values.len() - 1]
     }
 
     /// Renumbers the inputs that are used, and returns their former indices.

@@ -14,3 +14,11 @@ pub(crate) use memory::available_bytes;
 pub(crate) fn parent_program() -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id())).ok()
 }
+
+/// Asks for pages of 2 MB where they fit into a new mapping, since kernels stream through them faster.
+pub(crate) fn prefer_huge_pages(address: *mut libc::c_void, bytes: usize) {
+    if bytes >= 2 << 20 {
+        // SAFETY: the advice changes no contents, at any address.
+        unsafe { libc::madvise(address, bytes, libc::MADV_HUGEPAGE) };
+    }
+}

@@ -312,7 +312,7 @@ fn check_channels_last(g: &Geometry, random: &mut Random) {
         let pack = |layout: &_, width| Packed::of(&w, layout, width).map(Arc::new);
         assert!(last::applies(g), "{g:?}");
         y.fill(f32::NAN);
-        last::forward(g, &x, &w, pack, Finish { addend: Some(&addend), ..finish }, &mut y).unwrap();
+        last::forward(g, &x, pack, Finish { addend: Some(&addend), ..finish }, &mut y).unwrap();
         assert_close("channels last", g, &y, &wanted);
     });
 }

@@ -8,10 +8,10 @@ use half::slice::HalfFloatSliceExt;
 use pulp::Arch;
 use rten_simd::SimdUnaryOp;
 
-use super::series::{expm1, sine, tanh};
 use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus, zeta};
 use crate::base::{DType, with_dtype};
 use crate::kernels::cpu::gaussian::erf;
+use crate::kernels::cpu::series::{expm1, sine, tanh};
 use crate::kernels::cpu::simd::vectorise;
 use crate::kernels::expr::Func;
 

@@ -6,7 +6,6 @@
 
 mod loops;
 mod plan;
-mod series;
 mod special;
 
 use std::cell::RefCell;
@@ -112,6 +111,7 @@ struct Evaluation<'a> {
     strided: Vec<Strided<'a>>,
     output: Tensor<'a>,
     strided_output: Option<Box<Strided<'a>>>,
+    second: Option<(usize, Tensor<'a>)>,
     block: usize,
     arch: Arch,
 }
@@ -128,6 +128,17 @@ impl Plan {
         scalars: &[Scalar],
         output: &mut TensorMut,
     ) -> Result<()> {
+        self.run_pair(inputs, scalars, output, None)
+    }
+
+    /// Like `run`. A second result is dense and like the first, and overlaps nothing.
+    pub(crate) fn run_pair(
+        &self,
+        inputs: &[Tensor],
+        scalars: &[Scalar],
+        output: &mut TensorMut,
+        second: Option<&mut TensorMut>,
+    ) -> Result<()> {
         assert!(inputs.iter().map(Tensor::dtype).eq(self.inputs.iter().copied()));
         assert_eq!(output.dtype(), self.dtype);
         let output = output.as_tensor();
@@ -142,6 +153,7 @@ impl Plan {
             strided: Vec::new(),
             output,
             strided_output: None,
+            second: self.second.zip(second.map(|second| second.as_tensor())),
             block: BLOCK,
             arch: Arch::new(),
         };
@@ -212,8 +224,8 @@ impl Evaluation<'_> {
         let mut start = range.start;
         while start < range.end {
             let block = start..range.end.min(start + self.block);
-            for (slot, input) in &self.dense {
-                slots[*slot] = at(input, start);
+            for (slot, array) in self.dense.iter().chain(&self.second) {
+                slots[*slot] = at(array, start);
             }
             for (input, register) in self.strided.iter().zip(&mut *gathered) {
                 if start == range.start || !self.block.is_multiple_of(input.period) {

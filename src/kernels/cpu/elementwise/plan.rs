@@ -36,11 +36,13 @@ pub(crate) struct Plan {
     /// The steps for each block. The last, and no other, writes `result`.
     pub(super) steps: Vec<Step>,
     pub(super) result: usize,
+    /// The slot of a second result, which one step writes.
+    pub(super) second: Option<usize>,
     /// The inputs that the last step reads.
     pub(super) last_reads: Vec<usize>,
     pub(super) registers: usize,
     /// The time for one element, roughly, in additions.
-    pub(super) cost: usize,
+    pub(crate) cost: usize,
 }
 
 /// A value with a slot that no other has, until `Planner::finish` shares the registers.
@@ -61,19 +63,33 @@ struct Planner {
 
 impl Plan {
     pub(crate) fn new(program: &Program) -> Plan {
+        Plan::of(program, program.nodes.len(), program.nodes.len() - 1, None)
+    }
+
+    /// The plan for the two arguments of the last node, which have its type. The first of them is the
+    /// plan's `second` result.
+    pub(crate) fn of_pair(program: &Program) -> Plan {
+        let last = program.nodes.len() - 1;
+        let args = &program.nodes[last].args;
+        Plan::of(program, last, args[1], Some(args[0]))
+    }
+
+    /// Computes the first `count` nodes.
+    fn of(program: &Program, count: usize, result: usize, second: Option<usize>) -> Plan {
         let plan = Plan {
             inputs: program.inputs.clone(),
             dtype: program.dtype(),
             setup: Vec::new(),
             steps: Vec::new(),
             result: 0,
+            second: None,
             last_reads: Vec::new(),
             registers: 0,
             cost: 1,
         };
         let mut planner = Planner { plan, slots: program.inputs.len(), splats: HashMap::new() };
         let mut values: Vec<Value> = Vec::with_capacity(program.nodes.len());
-        for node in &program.nodes {
+        for node in &program.nodes[..count] {
             let args: Vec<Value> = node.args.iter().map(|&arg| values[arg]).collect();
             values.push(match node.kind {
                 Kind::Input(slot) => Value { slot, dtype: node.dtype, uniform: false },
@@ -87,7 +103,7 @@ impl Plan {
                 }
             });
         }
-        planner.finish(values[values.len() - 1])
+        planner.finish(values[result], second.map(|second| values[second]))
     }
 }
 
@@ -149,11 +165,16 @@ impl Planner {
         result
     }
 
+    fn copy(&mut self, value: Value) -> Value {
+        let value = self.block(value);
+        self.emit(Action::Loop(loops::identity(value.dtype)), value.dtype, &[value])
+    }
+
     /// Makes the last step write `result`, and reuses each register after its last reading.
-    fn finish(mut self, result: Value) -> Plan {
+    fn finish(mut self, result: Value, second: Option<Value>) -> Plan {
+        let second = second.map(|value| self.copy(value).slot);
         if self.plan.steps.last().is_none_or(|step| step.out != result.slot) {
-            let result = self.block(result);
-            self.emit(Action::Loop(loops::identity(result.dtype)), result.dtype, &[result]);
+            self.copy(result);
         }
         let mut plan = self.plan;
         let inputs = plan.inputs.len();
@@ -161,6 +182,7 @@ impl Planner {
         for (index, step) in plan.steps.iter().enumerate() {
             step.args.iter().chain([&step.out]).for_each(|&slot| last_use[slot] = index);
         }
+        second.iter().for_each(|&slot| last_use[slot] = usize::MAX);
         let mut assigned: Vec<usize> = (0..self.slots).collect();
         let mut unused = inputs..;
         let mut fresh = || unused.next().expect("the range has no end");
@@ -170,7 +192,7 @@ impl Planner {
         }
         let (mut free, last) = (Vec::new(), plan.steps.len() - 1);
         for (index, step) in plan.steps.iter_mut().enumerate() {
-            let reused = if index == last { None } else { free.pop() };
+            let reused = if index == last || Some(step.out) == second { None } else { free.pop() };
             assigned[step.out] = reused.unwrap_or_else(&mut fresh);
             for &slot in step.args.iter().chain([&step.out]) {
                 if slot >= inputs && last_use[slot] == index && !free.contains(&assigned[slot]) {
@@ -179,7 +201,7 @@ impl Planner {
             }
             (step.out, step.args) = (assigned[step.out], step.args.map(|slot| assigned[slot]));
         }
-        plan.result = plan.steps[last].out;
+        (plan.result, plan.second) = (plan.steps[last].out, second.map(|slot| assigned[slot]));
         plan.last_reads = plan.steps[last].args.into_iter().filter(|&slot| slot < inputs).collect();
         plan.last_reads.dedup();
         plan.registers = fresh() - inputs;

@@ -83,18 +83,24 @@ fn rounding_does_not_depend_on_the_threads() {
 }
 
 #[test]
-fn products_with_a_transposed_operand_match_faers() {
-    let (m, n, k) = (37, 21, 45);
+fn products_with_transposed_operands_match_faers() {
     let values = |count: usize| Vec::from_iter((0..count).map(|i| (i * i % 7) as f32 - 3.0));
-    let (lhs, rhs, mut wanted) = (values(m * k), values(k * n), vec![0.0; m * n]);
-    for transposed in [[true, false], [false, true]] {
-        let of = Products { batch: 1, m, n, k, transposed };
-        batched(&mut wanted, Accum::Replace, &lhs, &rhs, of);
-        at_each_level(|| {
-            let mut found = vec![f32::NAN; m * n];
-            let multiply = if transposed[0] { awkward::by_columns } else { awkward::few_rows };
-            multiply(&mut found, &lhs, &rhs, of).unwrap();
-            assert_eq!(found, wanted);
-        });
+    for (batch, m, n, k) in [(1, 37, 21, 45), (3, 13, 35, 9), (1, 70, 3, 1030)] {
+        let (lhs, rhs) = (values(batch * m * k), values(batch * k * n));
+        for transposed in [[false, false], [true, false], [false, true], [true, true]] {
+            let (of, mut wanted) =
+                (Products { batch, m, n, k, transposed }, vec![0.0; batch * m * n]);
+            batched(&mut wanted, Accum::Replace, &lhs, &rhs, of);
+            let few_rows = (batch, transposed) == (1, [false, true]);
+            at_each_level(|| {
+                for multiply in
+                    &[awkward::each_packed, awkward::few_rows][..1 + usize::from(few_rows)]
+                {
+                    let mut found = vec![f32::NAN; wanted.len()];
+                    multiply(&mut found, &lhs, &rhs, of).unwrap();
+                    assert_eq!(found, wanted);
+                }
+            });
+        }
     }
 }

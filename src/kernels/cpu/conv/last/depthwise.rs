@@ -8,11 +8,9 @@ use crate::base::Result;
 use crate::kernels::cpu::conv::Geometry;
 use crate::kernels::cpu::packed::Epilogue;
 use crate::kernels::cpu::simd::{Vector, dispatch, each, lanes};
-use crate::kernels::cpu::transpose::transpose;
 use crate::kernels::cpu::window::Axis;
 use crate::kernels::cpu::work::{Shared, in_parallel};
 use crate::pool::threads;
-use crate::storage::Scratch;
 
 /// The neighbouring pixels that share each fetch of a weight.
 const PIXELS: usize = 4;
@@ -27,10 +25,11 @@ fn inside(axis: Axis, output: usize) -> Range<usize> {
     before(axis.pad).min(axis.kernel)..before(axis.pad + axis.input).min(axis.kernel)
 }
 
+/// `filters` has a row for each tap, of whole vectors.
 pub(super) fn forward(
     g: &Geometry,
     input: &[f32],
-    weights: &[f32],
+    filters: &[f32],
     epilogue: Epilogue,
     output: &mut [f32],
 ) -> Result<()> {
@@ -38,8 +37,8 @@ pub(super) fn forward(
     assert!(channels >= lanes::<f32>() && input.len() == g.batch * g.input_area() * channels);
     assert_eq!(output.len(), g.batch * g.output_area() * channels);
     epilogue.check(channels, output.len());
-    let mut filters = Scratch::new(g.taps() * channels)?;
-    transpose([channels, g.taps()], (weights, g.taps()), (&mut filters, channels));
+    let pitch = channels.next_multiple_of(lanes::<f32>());
+    assert_eq!(filters.len(), g.taps() * pitch);
     // The stretches of a row in which all pixels have the same taps.
     let mut stretches: Vec<(Range<usize>, Range<usize>)> = Vec::new();
     for x in 0..g.x.output {
@@ -48,7 +47,7 @@ pub(super) fn forward(
             _ => stretches.push((x..x + 1, inside(g.x, x))),
         }
     }
-    let (filters, stretches, output) = (&filters[..], &stretches[..], Shared::new(output));
+    let (stretches, output) = (&stretches[..], Shared::new(output));
     let Axis { kernel, stride, dilation, pad, .. } = g.x;
     let slides = (kernel, dilation) == (3, 1) && stride <= 2 && pad <= 1 && g.x.output >= SLIDING;
     let pieces = (g.multiplications() / PIECE).min(8 * threads());
@@ -60,7 +59,7 @@ pub(super) fn forward(
                 // Where each row of taps finds its line of the image and its weights.
                 let lines = inside(g.y, y).map(|i| {
                     let line = image * g.y.input + y * g.y.stride + i * g.y.dilation - g.y.pad;
-                    (&input[line * g.x.input * channels..], &filters[i * kernel * channels..])
+                    (&input[line * g.x.input * channels..], &filters[i * kernel * pitch..])
                 });
                 if slides {
                     taps.clear();
@@ -87,7 +86,7 @@ pub(super) fn forward(
                             let x = pixels.start * stride + j * dilation - pad;
                             taps.push((
                                 line[x * channels..].as_ptr(),
-                                filter[j * channels..].as_ptr(),
+                                filter[j * pitch..].as_ptr(),
                             ));
                         }
                     }
@@ -175,6 +174,7 @@ impl Stretch<'_> {
         let (lanes, channels, zero) =
             (Vector::<S, f32>::LANES, self.channels, Vector::splat(simd, 0.0));
         let (left, last) = ((first * STRIDE).wrapping_sub(axis.pad), (SLIDING - 1) * STRIDE + 2);
+        let pitch = channels.next_multiple_of(lanes);
         let [has_left, has_right] = [0, last].map(|i| left.wrapping_add(i) < axis.input);
         for channel in (0..channels).step_by(lanes).map(|channel| channel.min(channels - lanes)) {
             let mut tile = [[zero]; SLIDING];
@@ -182,7 +182,7 @@ impl Stretch<'_> {
             unsafe {
                 for &(line, filter) in self.taps {
                     let (mut weights, mut inputs) = ([zero; 3], [zero; 3]);
-                    each!(j in 3, { weights[j] = Vector::read(simd, filter.add(j * channels + channel)) });
+                    each!(j in 3, { weights[j] = Vector::read(simd, filter.add(j * pitch + channel)) });
                     let mut from = line.add(channel).wrapping_add(left.wrapping_mul(channels));
                     each!(i in SLIDING, {
                         // The inputs that the pixel before has not read.

@@ -33,7 +33,6 @@ pub(crate) fn applies(g: &Geometry) -> bool {
 pub(crate) fn forward(
     g: &Geometry,
     input: &[f32],
-    weights: &[f32],
     pack: impl FnOnce(&Layout, usize) -> Result<Arc<Packed>>,
     finish: Finish<f32>,
     output: &mut [f32],
@@ -44,15 +43,17 @@ pub(crate) fn forward(
         return winograd::forward(g, true, input, packed.rest(0, 0), finish, output);
     }
     let column = |part: usize, neutral: f32| {
-        let values = Vec::from_iter(finish.affine?.iter().map(|pair| pair[part]));
-        values.iter().any(|&value| value != neutral).then_some(values)
+        let values = finish.affine?.iter().map(|pair| pair[part]);
+        values.clone().any(|value| value != neutral).then(|| Vec::from_iter(values))
     };
     let (factors, offsets, Finish { addend, bounds, .. }) =
         (column(0, 1.0), column(1, 0.0), finish);
     let epilogue =
         Epilogue { factors: factors.as_deref(), offsets: offsets.as_deref(), addend, bounds };
     if g.groups > 1 {
-        return depthwise::forward(g, input, weights, epilogue, output);
+        let by_taps = Layout::dense([g.groups, g.taps()].into()).permute(&[1, 0])?;
+        let filters = pack(&by_taps, g.groups.next_multiple_of(lanes::<f32>()))?;
+        return depthwise::forward(g, input, filters.rest(0, 0), epilogue, output);
     }
     let right = &*pack(&layout.permute(&[2, 3, 1, 0])?, panel_width())?;
     let padded = (g.y.pad > 0 || g.x.pad > 0).then(|| pad(g, input)).transpose()?;

@@ -3,7 +3,7 @@
 use std::f32::consts::LOG2_E;
 use std::f64::consts::{FRAC_1_PI, LN_2, PI};
 
-use crate::kernels::cpu::simd::{dispatch, each};
+use super::simd::{dispatch, each};
 
 /// `N` terms of the series `1/1!, sign/(1 + step)!, sign²/(1 + 2 step)!, …`.
 const fn inverse_factorials<const N: usize>(step: usize, sign: f64) -> [f64; N] {
@@ -18,9 +18,9 @@ const fn inverse_factorials<const N: usize>(step: usize, sign: f64) -> [f64; N] 
 /// The logarithm of 2, as a part whose small multiples are exact, and the rest.
 const LN_2_PARTS: [f32; 2] = [0.693_359_4, (LN_2 - 0.693_359_375) as f32];
 
-/// `exp(x) - 1`, for `x` from -20 to 90.
+/// Cuts `exp(x)` into `2ⁿ (1 + rest)`. Gives `n`, in the bits of a float's exponent, and the rest.
 #[inline(always)]
-fn bounded_expm1(x: f32) -> f32 {
+fn exponential_parts(x: f32) -> (u32, f32) {
     const TERMS: [f64; 7] = inverse_factorials(1, 1.0);
     /// Adding this leaves a whole number in the low bits.
     const SHIFT: f32 = 12_582_912.0;
@@ -29,10 +29,28 @@ fn bounded_expm1(x: f32) -> f32 {
     let r = back.mul_add(LN_2_PARTS[1], back.mul_add(LN_2_PARTS[0], x));
     let mut rest = TERMS[TERMS.len() - 1] as f32;
     each!(k in TERMS.len() - 2, { rest = rest.mul_add(r, TERMS[TERMS.len() - 2 - k] as f32) });
+    (shifted.to_bits() << 23, (r * rest).mul_add(r, r))
+}
+
+/// `exp(x) - 1`, for `x` from -20 to 90.
+#[inline(always)]
+fn bounded_expm1(x: f32) -> f32 {
+    let (power, near) = exponential_parts(x);
     // A quarter of the power of two, which cannot overflow.
-    let quarter = f32::from_bits((shifted.to_bits() << 23).wrapping_add(0.25f32.to_bits()));
-    let near = (r * rest).mul_add(r, r);
-    if back == 0.0 { near.copysign(x) } else { quarter.mul_add(near, quarter - 0.25) * 4.0 }
+    let quarter = f32::from_bits(power.wrapping_add(0.25f32.to_bits()));
+    if power == 0 { near.copysign(x) } else { quarter.mul_add(near, quarter - 0.25) * 4.0 }
+}
+
+/// `exp(x)`, for `x` that is not positive.
+#[inline(always)]
+pub(super) fn decay(x: f32) -> f32 {
+    /// The power of two is this much too large at first, so that subnormal results have one too.
+    const LIFT: f32 = (1u128 << 64) as f32;
+    /// Here all the bits of that are zero.
+    const LEAST: f32 = -191.0 * LN_2 as f32;
+    let (power, near) = exponential_parts(if x < LEAST { LEAST } else { x });
+    let lifted = f32::from_bits(power.wrapping_add(LIFT.to_bits()));
+    lifted.mul_add(near, lifted) * LIFT.recip()
 }
 
 /// Sets each element of `y` to `f` of that of `x`.
@@ -53,7 +71,9 @@ macro_rules! elementwise {
 elementwise! {
     expm1: |x| bounded_expm1(x.clamp(-20.0, 89.0));
     tanh: |x| {
-        let grown = bounded_expm1((2.0 * x.abs()).clamp(0.0, 20.0));
+        let (power, near) = exponential_parts(2.0 * if x.abs() > 10.0 { 10.0 } else { x.abs() });
+        let power = f32::from_bits(power.wrapping_add(1f32.to_bits()));
+        let grown = power.mul_add(near, power - 1.0);
         (grown / (grown + 2.0)).copysign(x)
     };
 }
@@ -115,6 +135,8 @@ mod tests {
         };
         at_each_level(|| {
             check(&|y| expm1(&x, y), f64::exp_m1);
+            let fall = |y: &mut [f32]| y.iter_mut().zip(&x).for_each(|(y, x)| *y = decay(-x.abs()));
+            check(&fall, |x| (-x.abs()).exp());
             check(&|y| tanh(&x, y), f64::tanh);
             check(&|y| sine(&x, y, false), f64::sin);
             check(&|y| sine(&x, y, true), f64::cos);
