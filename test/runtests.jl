@@ -11,7 +11,10 @@ include("support/runner.jl")
 
 const JOBS = parse(Int, take_option!(ARGS, "jobs", "1"))
 const REPORTS = take_option!(ARGS, "reports", nothing)
-const NAMES = isempty(ARGS) ? first.(splitext.(readdir(SUITES))) : copy(ARGS)
+
+# `chainrules` comes last, since the other suites are about the package without those that it loads.
+const ALL = sort(first.(splitext.(readdir(SUITES))); by = ==("chainrules"))
+const NAMES = isempty(ARGS) ? ALL : copy(ARGS)
 
 if REPORTS === nothing
     @testset "NativeOps" verbose = true begin

@@ -80,13 +80,14 @@ function run_derived(callback::Callback, request::Handle)
     orders = Order[Order(filled, wanted) for (filled, wanted) in flags]
     has_backward = isempty(weights) && implements(backward, op, signature)
     d = Derivation(run, orders, has_backward && follows_backward(op))
-    grads = derive(d, arguments::Vector{Any}, targets::Vector{Any})
+    grads = derive(saved, d, arguments::Vector{Any}, targets::Vector{Any})
     foreach(copyto!, targets, grads)
     return nothing
 end
 
 # The results of the highest order, or none if they are zeros, by the first route that can follow it.
-function derive(d::Derivation, arguments::Vector{Any}, targets::Vector{Any})
+# An extension may have a shorter way for what its `forward` has `saved`.
+function derive(@nospecialize(saved), d::Derivation, arguments, targets)
     order = length(d.orders)
     seeds = split_arguments(d, order, arguments)[1]
     is_linear = order > 1 || !d.is_written

@@ -6,7 +6,8 @@ that of the first input.
 
 - `f(xs...)` gets `Array` copies of the inputs and returns the output.
 - `backward(dy, y, xs...)` returns the input's gradient, or a tuple with one for each input, where
-  `nothing` stands for zero. Without it, the gradient is derived from `f`.
+  `nothing` stands for zero. Without it, the gradient comes from the `rrule` of `f`, if
+  ChainRulesCore is loaded and there is one, and is otherwise derived from `f`.
 - `shape(in_shapes...)` gives the output's size, by default that of the first input. A length that is
   `nothing` is taken from the result of `f`.
 
@@ -46,11 +47,13 @@ function store_result!(target::AbstractArray, result, what::String, advice::Stri
     return nothing
 end
 
-forward(op::FunctionOp, in_data, (y,)) = store_result!(
+function store_function_result!(y::AbstractArray, result)
+    return store_result!(y, result, "result", "; give FunctionOp a `shape`")
+end
+
+forward(op::FunctionOp, in_data, (y,)) = store_function_result!(
     y,
     op.f(map(copy, in_data)...),
-    "result",
-    "; give FunctionOp a `shape`",
 )
 
 implements(::typeof(backward), ::FunctionOp{<:Any, Nothing}, ::Signature) = false
