@@ -5,7 +5,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 julia=$("$root/deps/setup.sh" julia)
-depot=$(realpath -m "${NATIVEOPS_TOOLS:-$root/.local}/depot")
+depot=$(cd "${NATIVEOPS_TOOLS:-$root/.local}" && pwd)/depot
 
 # The package needs standard libraries only. Pkg clones General unless some registry is there.
 registry=$depot/registries/Empty/Registry.toml

@@ -4,6 +4,11 @@ using Serialization: Serialization
 
 include("ffi/types.jl")
 include("runtime/internals.jl")
+include("ffi/library.jl")
+
+# Without the engine, precompilation could not rehearse any call, so it stops before its long part.
+is_precompiling() && open_engine(dirname(@__DIR__))
+
 include("ffi/native.jl")
 include("ffi/keeper.jl")
 include("ffi/roots.jl")

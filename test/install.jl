@@ -1,27 +1,9 @@
-# Installs the working tree as its users would, from a git URL into an empty depot, and checks
-# the crate that `cargo package` makes. `make test-install` runs this.
+# Installs the working tree as its users would, from a git URL into an empty depot, moves that
+# depot, and checks the crate that `cargo package` makes. `make test-install` runs this.
 
 using Test
 
-const ROOT = dirname(@__DIR__)
-const JULIA = `$(Base.julia_cmd()) --startup-file=no`
-
-"Whether `command` succeeded, and what it printed. It is stopped after 15 minutes."
-function outcome(command::Cmd)
-    output = IOBuffer()
-    ok = success(pipeline(
-        `$(Sys.which("timeout")) 900 $command`;
-        stdout = output,
-        stderr = output,
-    ))
-    return ok, String(take!(output))
-end
-
-function passes(command::Cmd)
-    ok, output = outcome(command)
-    ok || print(output)
-    return ok
-end
+include("support/installing.jl")
 
 "Commits the files of the working tree that git does not ignore to a new repository."
 function publish(repository::String)
@@ -52,6 +34,23 @@ const DEPENDENT = """
     end
     """
 
+files_in(folder::String) = [
+    relpath(joinpath(parent, name), folder)
+    for (parent, _, names) in walkdir(folder)
+    for name in names
+]
+
+installed(depot::String) = only(readdir(
+    joinpath(depot, "packages", "NativeOps");
+    join = true,
+))
+
+"The one engine that `depot` has."
+engine(depot::String) = joinpath(
+    depot,
+    only(filter(contains(r"libnativeops-[\d.]+\.so$"), files_in(depot))),
+)
+
 mktempdir() do home
     repository = publish(joinpath(home, "NativeOps"))
 
@@ -65,8 +64,9 @@ mktempdir() do home
         joinpath(ROOT, ".cargo", "checked.toml"),
         joinpath(mkpath("$home/.cargo"), "config.toml"),
     )
-    depot = mkpath(joinpath(home, "depot"))
-    cp(joinpath(first(DEPOT_PATH), "registries"), joinpath(depot, "registries"))
+    depot = new_depot(joinpath(home, "depot"))
+    package = joinpath(home, "Doubling")
+    without_tools = `env PATH=$home CARGO_HOME=$home`
 
     withenv("JULIA_DEPOT_PATH" => "$depot:", "CARGO_TARGET_DIR" => target) do
         @testset "installation" begin
@@ -82,7 +82,6 @@ mktempdir() do home
             end
 
             @testset "Pkg.add, and a package that depends on it" begin
-                package = joinpath(home, "Doubling")
                 @test passes(`$JULIA -e 'using Pkg; Pkg.generate(ARGS[1])' $package`)
                 julia = `$JULIA --project=$package -e`
                 @test passes(
@@ -98,6 +97,81 @@ mktempdir() do home
                 @test passes(
                     `$julia 'using Doubling; @assert Doubling.double([1, 2]) == [2, 4]'`,
                 )
+            end
+
+            @testset "the build goes into a scratch space" begin
+                committed = split(
+                    read(`git -C $repository ls-files -z`, String),
+                    '\0';
+                    keepempty = false,
+                )
+                @test sort(files_in(installed(depot))) == sort(committed)
+                @test startswith(engine(depot), joinpath(depot, "scratchspaces"))
+                @test length(readdir(dirname(engine(depot)))) == 2
+                @test passes(`$without_tools $JULIA $(installed(depot))/deps/build.jl`)
+            end
+
+            @testset "a library that does not match is not opened" begin
+                julia, library = `$JULIA --project=$package`, engine(depot)
+                for (line, reason) in [
+                        "julia" => "another version of Julia",
+                        "platform" => "another kind of machine",
+                        "sources" => "other sources",
+                    ]
+                    with_changed(
+                        text -> replace(text, "$line " => "$line 0"),
+                        "$library.stamp",
+                    ) do
+                        @test refuses(julia, reason)
+                    end
+                end
+                with_changed(bytes -> String(codeunits(bytes)[1:(end ÷ 2)]), library) do
+                    @test refuses(julia, "has changed since it was built")
+                end
+                for source in ["Cargo.lock", "src/engine/mod.rs", "src/extension/frame.cc"]
+                    with_changed(text -> text * '\n', joinpath(installed(depot), source)) do
+                        @test refuses(julia, "has not been built")
+                    end
+                end
+                @test loading(julia) == ("[2]", library)
+            end
+
+            @testset "a prebuilt library needs no tool, unless it does not match" begin
+                prebuilt = cp(
+                    dirname(engine(depot)),
+                    joinpath(repository, "deps", "prebuilt"),
+                )
+                build = `$without_tools JULIA_DEPOT_PATH=$home/empty: $JULIA $repository/deps/build.jl`
+                @test outcome(build) == (true, "")
+                with_changed(text -> text * '\n', joinpath(repository, "src", "lib.rs")) do
+                    ok, output = outcome(build)
+                    @test !ok && occursin(r"Install Rust.*prebuilt.*other sources", output)
+                end
+                rm(prebuilt; recursive = true)
+            end
+
+            @testset "a depot can be copied and moved" begin
+                copied, moved = joinpath(home, "copied"), joinpath(home, "a \"moved\" one")
+                julia(
+                    depot,
+                ) = `$without_tools JULIA_DEPOT_PATH=$depot: $JULIA --project=$package`
+                caches = files_in(joinpath(depot, "compiled"))
+                run(`cp -a $depot $copied`)
+                mv(depot, moved)
+                for place in (copied, moved)
+                    said, opened = loading(julia(place))
+                    @test endswith(said, "[2]") && opened == engine(place)
+                    # Julia 1.10 precompiles every package again after a move.
+                    VERSION < v"1.11" ||
+                        @test said == "[2]" &&
+                            files_in(joinpath(place, "compiled")) == caches
+                end
+
+                unclaimed = mkpath(joinpath(dirname(dirname(engine(moved))), "unclaimed"))
+                sweep = "using Dates, Pkg; foreach(_ -> Pkg.gc(collect_delay = Day(0)), 1:2)"
+                @test passes(`$(julia(moved)) -e $sweep`)
+                @test !isdir(unclaimed) && loading(julia(moved)) == ("[2]", engine(moved))
+                mv(moved, depot)
             end
 
             @testset "cargo package" begin

@@ -15,8 +15,8 @@ end
 
 function start_keepers()
     is_precompiling() && return nothing
-    KEEPER_TYPE[] = new_foreign_type(:Keeper, cglobal((:nativeops_sweep_keeper, LIBRARY)))
-    call_after_collections(cglobal((:nativeops_free_swept, LIBRARY)))
+    KEEPER_TYPE[] = new_foreign_type(:Keeper, cglobal(:nativeops_sweep_keeper))
+    call_after_collections(cglobal(:nativeops_free_swept))
     return nothing
 end
 
@@ -27,7 +27,7 @@ end
 
 @noinline function savable_keeper(pointer::Ptr{Cvoid})
     keeper = SavableKeeper(pointer)
-    finalizer(cglobal((:nativeops_finalize_keeper, LIBRARY)), keeper)
+    finalizer(cglobal(:nativeops_finalize_keeper), keeper)
     return keeper
 end
 

@@ -7,13 +7,6 @@
 # `Bulk(array)`, and tuples, pairs or vectors of them. Tuples cost nothing; vectors allocate. `R` is
 # optional. A list comes back as a `Vector{Any}`, and an error is thrown.
 
-const LIBRARY = joinpath(
-    dirname(dirname(@__DIR__)),
-    "deps",
-    "lib",
-    "libnativeops-$(JULIA_SERIES).so",
-)
-
 struct Word
     tag::UInt32
     count::UInt32
@@ -250,7 +243,7 @@ end
 function parse_native(expr::Expr)
     call, R = Meta.isexpr(expr, :(::)) ? expr.args : (expr, Any)
     name = QuoteNode(Symbol(:nativeops_, call.args[1]))
-    return esc(R), :(cglobal(($name, LIBRARY))), esc(Expr(:tuple, call.args[2:end]...))
+    return esc(R), :(cglobal($name)), esc(Expr(:tuple, call.args[2:end]...))
 end
 
 macro native(expr::Expr)

@@ -33,10 +33,7 @@ end
 function vacate_released()
     ids = ROOTS.released
     while true
-        count = @ccall LIBRARY.nativeops_released_roots(
-            ids::Ptr{Int},
-            length(ids)::Int,
-        )::Int
+        count = @ccall nativeops_released_roots(ids::Ptr{Int}, length(ids)::Int)::Int
         foreach(index -> vacate(ids[index]), 1:count)
         count < length(ids) && return nothing
     end

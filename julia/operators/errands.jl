@@ -69,7 +69,7 @@ padded_bytes(::Type{T}, dims::Dims) where {T} = 16 * cld(sizeof(T) * prod(dims),
     spec = (type_code(T), dims)
     # `@queue` could yield before the errand has its runner. An error will recur in the queue.
     sigatomic_begin()
-    f = cglobal((:nativeops_start_errand, LIBRARY))
+    f = cglobal(:nativeops_start_errand)
     answer, _ = GC.@preserve memory call_native(
         f,
         (inputs, spec, UInt(pointer(memory)), bytes),

@@ -43,7 +43,7 @@ function current_tick()
     return 1_000_000_000 * time[][1] + time[][2]
 end
 
-has_messages() = @ccall LIBRARY.nativeops_has_messages()::Bool
+has_messages() = @ccall nativeops_has_messages()::Bool
 
 on_main_thread() = Threads.threadid() == 1
 

@@ -4,12 +4,7 @@
 const EXIT_PATIENCE_SECONDS = 5.0
 
 function __init__()
-    if !isfile(LIBRARY)
-        error(
-            "NativeOps has not been built for Julia $(JULIA_SERIES). " *
-                "Run: import Pkg; Pkg.build(\"NativeOps\")",
-        )
-    end
+    open_engine(something(pkgdir(@__MODULE__), PACKAGE_FOLDER))
     start_keepers()
     start_bridge()
     atexit(report_open_libraries)

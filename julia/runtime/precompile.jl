@@ -61,7 +61,7 @@ function stop_bridge()
     return nothing
 end
 
-if is_precompiling() && isfile(LIBRARY)
+if is_precompiling()
     start_bridge()
     try
         foreach(rehearse, (Float32, Float64))
