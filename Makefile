@@ -24,7 +24,7 @@ checked := --locked --config .cargo/checked.toml
 unit_tests := cargo test --lib --release --locked
 
 .PHONY: build demo repl test test-rust test-models test-julia test-gpu test-examples test-install peers test-peers \
-	$(peer_tests) stress bench bench-docs lint format
+	$(peer_tests) dist test-dist check-arm test-arm stress bench bench-docs lint format
 
 build:
 	@$(julia) deps/build.jl
@@ -72,6 +72,18 @@ test-examples: build
 
 test-install: build
 	$(julia) test/install.jl
+
+dist:
+	@deps/dist.sh
+
+test-dist: dist
+	$(julia) test/dist.jl
+
+check-arm:
+	deps/arm.sh check
+
+test-arm:
+	deps/arm.sh test
 
 peers:
 	@$(setup) mxnet >/dev/null

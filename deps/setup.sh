@@ -2,7 +2,7 @@
 # Finds or installs one development tool, and prints its path.
 #
 #   deps/setup.sh julia          $JULIA, else a `julia` of 1.10 to 1.12 on PATH, else julia-1.12
-#   deps/setup.sh julia-1.10     that minor version of Julia, from conda-forge
+#   deps/setup.sh julia-1.10     $JULIA_1_10, else that minor version of Julia from conda-forge
 #   deps/setup.sh mxnet          a Python with MXNet; likewise `torch`, `jax` and `onnx`
 #   deps/setup.sh exporters      a Python with PyTorch's ONNX exporters and libraries of models
 #   deps/setup.sh gluon          a Python with MXNet, GluonCV and GluonNLP
@@ -11,6 +11,10 @@
 #   deps/setup.sh nvrtc          a value for CUDA_HOME that has NVRTC, CUDA's run-time compiler
 #   deps/setup.sh cudnn          a value for CUDA_HOME that has cuDNN, with CUDA 13's NVRTC and headers
 #   deps/setup.sh openvino       a Python with OpenVINO
+#   deps/setup.sh gcc-x86_64     the common start of the paths of a GCC for glibc 2.17; likewise `gcc-aarch64`
+#   deps/setup.sh cross-rust     a folder with a cargo and a rustc that have the standard library's sources
+#   deps/setup.sh zig            a folder with cargo-zigbuild, whose C compiler has the headers of macOS
+#   deps/setup.sh qemu           Debian's emulator of aarch64 programs
 #   deps/setup.sh fashion-mnist  the folder of Debian's Fashion-MNIST files
 #
 # Everything goes into $NATIVEOPS_TOOLS, by default the ignored folder .local of the checkout.
@@ -79,6 +83,14 @@ gluon_create() {
     "$prefix/bin/python" -m pip install --quiet --no-deps --no-build-isolation "$1" "$2"
 }
 
+# gcc_create PREFIX PACKAGE...: conda-forge's GCC would have what it links search PREFIX for libraries.
+gcc_create() {
+    local prefix=$1
+    shift
+    conda_create "$prefix" "Install one of them." "$@"
+    sed -i 's/%{!static:-rpath [^}]*}//' "$prefix"/lib/gcc/*/*/specs
+}
+
 # provide NAME PATH INSTALLER ARGUMENT...: runs the installer unless this very command has
 # already finished, so that an interrupted install or a changed version starts again.
 provide() {
@@ -117,7 +129,16 @@ julia)
         provide_julia 1.12
     fi
     ;;
-julia-1.*) provide_julia "${1#julia-}" ;;
+julia-1.*)
+    series=${1#julia-}
+    setting=JULIA_${series/./_}
+    if [ -n "${!setting:-}" ]; then
+        "${!setting}" --version | grep -Fq " $series." || fail "$setting does not run Julia $series."
+        command -v "${!setting}"
+    else
+        provide_julia "$series"
+    fi
+    ;;
 mxnet) provide mxnet bin/python pip_create '3\.(8|9|10|11)' mxnet==1.9.1 numpy==1.23.5 ;;
 torch) provide torch bin/python conda_create "Install one of them." 'pytorch-cpu>=2.13' numpy safetensors ;;
 jax) provide jax bin/python pip_create '3\.1[1-9]' 'jax>=0.10' ;;
@@ -132,6 +153,14 @@ gluon)
 mpich) provide mpich bin/mpirun conda_create "Install one of them." 'mpich>=4' ;;
 lint) provide lint bin/fatou pip_create '3\.(9|1[0-9])' fatou==0.24.0 ;;
 openvino) provide openvino bin/python pip_create '3\.1[1-9]' openvino ;;
+gcc-x86_64 | gcc-aarch64)
+    arch=${1#gcc-}
+    provide "$1" "bin/$arch-conda-linux-gnu-" gcc_create \
+        "gxx_impl_linux-${arch#x86_}=14" "sysroot_linux-${arch#x86_}=2.17"
+    ;;
+cross-rust) provide cross-rust bin conda_create "Install one of them." rust=1.95 rust-src=1.95 ;;
+zig) provide zig bin pip_create '3\.(9|1[0-9])' cargo-zigbuild==0.24.1 ziglang==0.15.2 ;;
+qemu) provide qemu usr/bin/qemu-aarch64-static deb_unpack qemu-user-static ;;
 fashion-mnist)
     folder=usr/share/datasets/fashion-mnist
     if [ -d /$folder ]; then echo /$folder; else provide "$1" $folder deb_unpack dataset-fashion-mnist; fi
