@@ -162,3 +162,12 @@ end
     x[1] = -2
     @test_throws OperatorError wait(gradient(x -> sum(mish.(log1p.(x))), x)[1])
 end
+
+@testset "a gradient through Float16 does not depend on the array's size" begin
+    steep(v) = (h = Float16(v); Float32(log(h) * sin(h) + log(h)))
+    flat(v) = Float32(tanh(Float16(v) / 1000) / 10000)
+    for (f, at, seed) in ((steep, 1.0f-5, 1.0f-3), (flat, 1.0f0, 1.0f4)), n in (10, 5000)
+        _, back = pullback(x -> f.(x), NDArray(fill(at, n)))
+        @test back(fill(seed, n))[1][n] ≈ (f === steep ? 100 : 0.001) rtol = 0.01
+    end
+end

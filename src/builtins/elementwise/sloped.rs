@@ -41,8 +41,9 @@ impl Sloped {
 
 fn plan(whole: &Compiled, partial: &Partial) -> Option<Plan> {
     let (dtype, derivative) = (whole.program().dtype(), partial.compiled.program());
-    // A slope in `Float16` may overflow where the gradient would not.
-    if partial.is_masked || dtype == DType::F16 || derivative.dtype() != dtype {
+    // A step in `Float16` may overflow or vanish for the slope, where it would not for the gradient.
+    let has_half = derivative.nodes.iter().any(|node| node.dtype == DType::F16);
+    if partial.is_masked || has_half || derivative.dtype() != dtype {
         return None;
     }
     let plan = Plan::of_pair(&whole.program().with_slope(derivative, &partial.reads).ok()?);
