@@ -48,6 +48,20 @@ struct Channel<T> {
     factor: T,
 }
 
+/// The mean and the variance of each channel, computed in the type that `widen` gives.
+fn measure<T: Real, S: Real>(
+    x: &[T],
+    lanes: Lanes,
+    widen: impl Fn(T) -> S + Sync,
+) -> [Vec<f64>; 2] {
+    let count = (lanes.outer * lanes.inner) as f64;
+    let average = |sums: Vec<f64>| Vec::from_iter(sums.into_iter().map(|sum| sum / count));
+    let means = average(sum_channels(lanes, [x, x], |_, x, _| widen(x)));
+    let square = |c: usize, x: T, _| (widen(x) - S::from_f64(means[c])).powi(2);
+    let variances = average(sum_channels(lanes, [x, x], square));
+    [means, variances]
+}
+
 impl BatchNorm {
     /// Whether it only reads its moving statistics.
     pub(crate) fn is_frozen(&self, is_train: bool) -> bool {
@@ -91,11 +105,14 @@ impl BatchNorm {
         let lanes = lanes(self.axis, run.inputs[0].shape())?;
         let [x, gamma, beta] = [0, 1, 2].map(|i| run.inputs[i].slice::<T>());
         let [means, variances]: [Vec<f64>; 2] = if self.learns(run.is_train, lanes) {
-            let count = (lanes.outer * lanes.inner) as f64;
-            let average = |sums: Vec<f64>| Vec::from_iter(sums.into_iter().map(|sum| sum / count));
-            let means = average(sum_channels(lanes, [x, x], |_, x, _| x));
-            let square = |c: usize, x: T, _| (x - T::from_f64(means[c])).powi(2);
-            let variances = average(sum_channels(lanes, [x, x], square));
+            let [mut means, mut variances] = measure(x, lanes, |x| x);
+            // Squares in `Float32` may have overflowed, or vanished where they matter.
+            if variances
+                .iter()
+                .any(|variance| !(1e-30..f64::INFINITY).contains(&(variance + self.eps)))
+            {
+                [means, variances] = measure(x, lanes, |x: T| x.to_f64());
+            }
             for (moving, batch) in run.aux.iter_mut().zip([&means, &variances]) {
                 for (moving, batch) in moving.slice_mut::<T>().iter_mut().zip(batch) {
                     let old = (*moving).to_f64();
@@ -134,7 +151,8 @@ impl BatchNorm {
         let (x, dy) = (run.input(0).slice::<T>(), run.out_grad(0).slice::<T>());
         let channels = run.saved.get::<Vec<Channel<T>>>().expect("forward saves its statistics");
         let plain = sum_channels(lanes, [dy, dy], |_, dy, _| dy);
-        let centred = sum_channels(lanes, [dy, x], |c, dy, x| dy * (x - channels[c].mean));
+        let standard = |c: usize, x: T| (x - channels[c].mean) * channels[c].precision;
+        let weighted = sum_channels(lanes, [dy, x], |c, dy, x| dy * standard(c, x));
         let (learns, count) =
             (self.learns(run.is_train, lanes), (lanes.outer * lanes.inner) as f64);
         if let Some(dx) = &mut run.in_grads[0] {
@@ -145,14 +163,14 @@ impl BatchNorm {
                     return pairs.for_each(|(dx, &dy)| *dx = dy * factor);
                 }
                 let offset = T::from_f64(plain[c] / count);
-                let slope = T::from_f64(centred[c] / count) * precision * precision;
+                let slope = T::from_f64(weighted[c] / count) * precision;
                 pairs
                     .zip(&x[range])
                     .for_each(|((dx, &dy), &x)| *dx = (dy - offset - (x - mean) * slope) * factor);
             });
         }
         let by_gamma = |c: usize| {
-            if self.fix_gamma { 0.0 } else { centred[c] * channels[c].precision.to_f64() }
+            if self.fix_gamma { 0.0 } else { weighted[c] }
         };
         put::<T>(run.in_grads[1].as_mut(), (0..lanes.len).map(by_gamma));
         put::<T>(run.in_grads[2].as_mut(), plain.into_iter());

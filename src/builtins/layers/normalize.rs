@@ -234,7 +234,9 @@ impl Divisive {
             run.outputs[0].slice_mut(),
             |start, lane, y| {
                 let factors = self.factors(&x[start..], &lane, -self.power);
-                lane.zip(factors).for_each(|(i, factor)| y[i] = x[start + i] * T::from_f64(factor));
+                for (i, factor) in lane.zip(factors) {
+                    y[i] = T::from_f64(x[start + i].to_f64() * factor);
+                }
             },
         );
     }
@@ -246,7 +248,8 @@ impl Divisive {
             let (x, dy) = (&x[start..], &dy[start..]);
             let [factors, slopes] =
                 [0.0, 1.0].map(|less| self.factors(x, &lane, -self.power - less));
-            let terms = lane.clone().zip(slopes).map(|(i, slope)| (dy[i] * x[i]).to_f64() * slope);
+            let terms =
+                lane.clone().zip(slopes).map(|(i, slope)| dy[i].to_f64() * x[i].to_f64() * slope);
             let pulls = self.neighbourhoods(terms, |sum| 2.0 * self.weight * self.power * sum);
             for ((i, factor), pull) in lane.zip(factors).zip(pulls) {
                 dx[i] = T::from_f64(dy[i].to_f64() * factor - x[i].to_f64() * pull);

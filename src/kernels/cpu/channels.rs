@@ -10,12 +10,12 @@ use crate::pool::parallel_chunks;
 const PIECE: usize = 1 << 15;
 
 /// For each channel, the sum of `term(channel, a, b)` over its elements of `a` and `b`.
-pub(crate) fn sum_channels<T: Real>(
+pub(crate) fn sum_channels<T: Real, S: Real>(
     lanes: Lanes,
     [a, b]: [&[T]; 2],
-    term: impl Fn(usize, T, T) -> T + Sync,
+    term: impl Fn(usize, T, T) -> S + Sync,
 ) -> Vec<f64> {
-    /// The terms that are added in `T` before they join a total.
+    /// The terms that are added in `S` before they join a total.
     const RUN: usize = 1024;
     let Lanes { outer, len, inner } = lanes;
     let mut sums = vec![0.0; len];
@@ -26,7 +26,7 @@ pub(crate) fn sum_channels<T: Real>(
                 let run = (matrix * len + channel) * inner..(matrix * len + channel + 1) * inner;
                 for (a, b) in a[run.clone()].chunks(RUN).zip(b[run].chunks(RUN)) {
                     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-                    let mut parts = [T::zero(); 8];
+                    let mut parts = [S::zero(); 8];
                     for (a, b) in a.iter().zip(b) {
                         for lane in 0..8 {
                             parts[lane] += term(channel, a[lane], b[lane]);

@@ -1,24 +1,36 @@
 // Normalising layers, batches and neighbourhoods, and their gradients.
 
+// Squares are summed in `f64`, where that of no `f32` overflows or vanishes.
+
 // Some values' number, their mean, and the sum of their squared distances from it.
-template <class T> struct Moments { T count, mean, squares; };
+struct Moments { f64 count, mean, squares; };
 
-template <class T> Moments<T> moments_of(T x) { return {1, x, x - x}; }
-
-inline f32 ratio(f32 a, f32 b) { return __fdividef(a, b); }
-inline f64 ratio(f64 a, f64 b) { return a / b; }
-
-// It takes one pass over the data, and a large mean does not drown the variance.
-template <class T> Moments<T> operator+(Moments<T> a, Moments<T> b) {
-    const T count = a.count + b.count, gap = b.mean - a.mean, step = gap * ratio(b.count, count);
+inline Moments operator+(Moments a, Moments b) {
+    const f64 count = a.count + b.count, gap = b.mean - a.mean, step = gap * (b.count / count);
     return {count, a.mean + (isfinite(gap) ? step : b.mean), a.squares + b.squares + gap * step * a.count};
 }
 
-// The sum of some gradients, and that of their products with the standardised data.
+// The sum of some values, and that of their products with others.
 template <class T> struct Sums { T plain, weighted; };
 
 template <class T> Sums<T> operator+(Sums<T> a, Sums<T> b) {
     return {a.plain + b.plain, a.weighted + b.weighted};
+}
+
+// The moments of `load(offset, row)` over a part. Distances are taken from a centre, so that a large
+// mean does not drown the variance. Any element will do if the sums have bits to spare, which saves a pass.
+template <class Load> Moments measure(const Part& part, Load load) {
+    const f64 count = part.end - part.begin;
+    f64 centre = 0;
+    if constexpr (sizeof(load(0, 0)) == sizeof(f64)) centre = part.sum(load) / count;
+    else if (!part.is_empty()) centre = load(part.start + part.begin * part.inner, part.begin);
+    if (!isfinite(centre)) centre = 0;
+    const auto sums = part.sum([&](u64 at, u64 row) {
+        const f64 gap = load(at, row) - centre;
+        return Sums<f64>{gap, gap * gap};
+    });
+    const f64 step = sums.plain / count;
+    return {count, centre + step, relu(sums.weighted - sums.plain * step)};
 }
 
 // Samples of `count` channels, each a run of `run` elements. To a `Part` each channel is one lane,
@@ -61,22 +73,22 @@ template <class T> void add_sums(const Part part, T* plain, T* weighted, const f
 template <class T> struct Standard {
     T mean, deviation;
 
-    Standard(const Part& part, const T* x, T eps, T* means, T* deviations) {
-        const auto moments = part.sum([&](u64 at, u64) { return moments_of(x[at]); });
-        mean = moments.mean, deviation = sqrt(moments.squares / T(part.end) + eps);
+    Standard(const Part& part, const T* x, f64 eps, T* means, T* deviations) {
+        const Moments moments = measure(part, [&](u64 at, u64) { return x[at]; });
+        mean = moments.mean, deviation = sqrt(moments.squares / moments.count + eps);
         if (means && part.is_leader()) means[part.lane] = mean, deviations[part.lane] = deviation;
     }
 };
 
 template <class T>
-void layer_norm(const Part part, const T* x, const T* gamma, const T* beta, T* y, T* means, T* deviations, T eps) {
+void layer_norm(const Part part, const T* x, const T* gamma, const T* beta, T* y, T* means, T* deviations, f64 eps) {
     const Standard<T> lane(part, x, eps, means, deviations);
     const T precision = 1 / lane.deviation;
     part.fill(y, [&](u64 at, u64 row) { return (x[at] - lane.mean) * precision * gamma[row] + beta[row]; });
 }
 
 template <class T>
-void layer_norm_backward(const Part part, const T* x, const T* gamma, const T* dy, T* dx, T* means, T* deviations, T eps) {
+void layer_norm_backward(const Part part, const T* x, const T* gamma, const T* dy, T* dx, T* means, T* deviations, f64 eps) {
     const Standard<T> lane(part, x, eps, means, deviations);
     if (!dx) return;
     const T precision = 1 / lane.deviation;
@@ -96,8 +108,8 @@ void layer_norm_sums(const Part part, const T* x, const T* dy, const T* means, c
 enum { GAMMA, MEAN, PRECISION, FACTOR };
 
 template <class T> void batch_moments(const Part part, const T* x, Index count, Index run, f64* partials) {
-    const auto own = part.sum([&](u64, u64 row) { return moments_of(x[Channels{count, run}.locate(part, row)]); });
-    if (part.is_leader()) ((Moments<f64>*)partials)[part.index] = {own.count, own.mean, own.squares};
+    const Moments own = measure(part, [&](u64, u64 row) { return x[Channels{count, run}.locate(part, row)]; });
+    if (part.is_leader()) ((Moments*)partials)[part.index] = own;
 }
 
 template <class T>
@@ -117,7 +129,7 @@ template <class T, class... Rest> void keep_statistics(Index c, const T* means, 
 
 template <class T, class... Rest>
 void learn_statistics(const Part part, const f64* partials, f64 momentum, T* means, T* variances, Rest... rest) {
-    const auto batch = part.sum([&](u64 at, u64) { return ((const Moments<f64>*)partials)[at]; });
+    const auto batch = part.sum([&](u64 at, u64) { return ((const Moments*)partials)[at]; });
     if (!part.is_leader()) return;
     const Index c = part.lane;
     const f64 variance = batch.squares / batch.count;
@@ -158,26 +170,27 @@ void divide_lane(const Part part, const T* x, const T* dy, T* to, f64 offset, f6
     const auto sums = part.sum([&](u64 at, u64) { return Sums<f64>{f64(x[at]) * x[at], dy ? f64(x[at]) * dy[at] : 0}; });
     const f64 base = offset + weight * sums.plain, factor = pow(base, -power);
     const f64 pull = 2 * weight * power * sums.weighted * factor / base;
-    part.fill(to, [&](u64 at, u64) { return dy ? T(dy[at] * factor - x[at] * pull) : x[at] * T(factor); });
+    part.fill(to, [&](u64 at, u64) { return T(dy ? dy[at] * factor - x[at] * pull : x[at] * factor); });
 }
 
 // The sum of `term(offset)` over the elements of `i`'s lane that are at most `radius` from it.
-template <class Term> auto sum_nearby(Index i, Index len, Index inner, Index radius, Term term) {
+template <class Term> f64 sum_nearby(Index i, Index len, Index inner, Index radius, Term term) {
     const Index row = i / inner % len;
-    decltype(term(0)) sum = 0;
+    f64 sum = 0;
     for (Index step = -min(row, radius); step <= min(len - 1 - row, radius); ++step) sum += term(i + step * inner);
     return sum;
 }
 
 // As `divide_lane`, over neighbours. Given `dy`, it leaves `pulls` for `pull_nearby` to finish with.
 template <class T>
-void divide_nearby(Index i, const T* x, const T* dy, T* to, T* pulls, Index len, Index inner, Index radius, T offset, T weight, T power) {
-    const T base = offset + weight * sum_nearby(i, len, inner, radius, [&](Index at) { return x[at] * x[at]; });
-    const T factor = pow(base, -power);
+void divide_nearby(Index i, const T* x, const T* dy, T* to, f64* pulls, Index len, Index inner, Index radius,
+                   f64 offset, f64 weight, f64 power) {
+    const f64 base = offset + weight * sum_nearby(i, len, inner, radius, [&](Index at) { return f64(x[at]) * x[at]; });
+    const f64 factor = pow(base, -power);
     to[i] = (dy ? dy[i] : x[i]) * factor;
     if (dy) pulls[i] = 2 * weight * power * dy[i] * x[i] * factor / base;
 }
 
-template <class T> void pull_nearby(Index i, const T* x, const T* pulls, T* dx, Index len, Index inner, Index radius) {
+template <class T> void pull_nearby(Index i, const T* x, const f64* pulls, T* dx, Index len, Index inner, Index radius) {
     dx[i] -= x[i] * sum_nearby(i, len, inner, radius, [&](Index at) { return pulls[at]; });
 }

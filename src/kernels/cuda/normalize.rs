@@ -61,7 +61,6 @@ pub(crate) fn layer_norm(
         return outputs.iter_mut().try_for_each(|moments| fill(gpu, moments, f64::NAN));
     }
     let [y, means, deviations] = [0, 1, 2].map(|i| Argument::output(outputs.get_mut(i), x.dtype()));
-    let eps = Argument::number(x.dtype(), eps);
     let arguments = arguments![x, gamma, beta, y, means, deviations, eps];
     gpu.for_lanes((SOURCE, "layer_norm"), lanes, &arguments)
 }
@@ -79,7 +78,7 @@ pub(crate) fn layer_norm_backward(
     };
     let each_lane = || gpu.temporary(dtype, [lanes.outer, lanes.inner]);
     let (mut means, mut deviations) = (each_lane()?, each_lane()?);
-    let (dx, eps) = (Argument::output(dx.as_mut(), dtype), Argument::number(dtype, eps));
+    let dx = Argument::output(dx.as_mut(), dtype);
     let arguments = arguments![x, gamma, dy, dx, &mut means.write(), &mut deviations.write(), eps];
     gpu.for_lanes((SOURCE, "layer_norm_backward"), lanes, &arguments)?;
     let sums = ("layer_norm_sums", &arguments![x, dy, &means.read(), &deviations.read()][..]);
@@ -184,17 +183,16 @@ pub(crate) fn divide(
     (x, dy): (&Tensor, Option<&Tensor>),
     to: &mut TensorMut,
     (lanes, radius): (Lanes, Option<usize>),
-    numbers @ [offset, weight, power]: [f64; 3],
+    numbers: [f64; 3],
 ) -> Result<()> {
     let (dtype, count) = (x.dtype(), x.shape().count());
     let arrays = arguments![x, Argument::input(dy, dtype), to];
+    let numbers = numbers.map(Argument::from);
     let Some(radius) = radius else {
-        let arguments = [arrays, arguments![offset, weight, power]].concat();
-        return gpu.for_lanes((SOURCE, "divide_lane"), lanes, &arguments);
+        return gpu.for_lanes((SOURCE, "divide_lane"), lanes, &[arrays, numbers].concat());
     };
-    let mut pulls = gpu.temporary(dtype, [if dy.is_some() { count } else { 0 }])?;
+    let mut pulls = gpu.temporary(DType::F64, [if dy.is_some() { count } else { 0 }])?;
     let sizes = arguments![lanes.len, lanes.inner, radius.min(lanes.len)];
-    let numbers = numbers.map(|number| Argument::number(dtype, number));
     let arguments = [&arrays[..], &arguments![&mut pulls.write()], &sizes, &numbers].concat();
     gpu.for_each((SOURCE, "divide_nearby"), count, &arguments)?;
     let arguments = [arguments![x, &pulls.read(), arrays[2]], sizes].concat();

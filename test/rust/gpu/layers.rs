@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Rng;
 
-use super::operators::{Input, compare};
+use super::operators::{Input, compare, results};
 use super::{GPU, array, difference, parse, read, run, stand_ins};
 use crate::base::{DType, Device, Result, Shape};
 use crate::builtins::recurrence::Recurrence;
@@ -146,6 +146,46 @@ pub(super) fn a_large_mean_does_not_drown_the_variance() -> Result<()> {
         let wanted = signs.iter().map(|sign| (sign - mean) / (1.0 - mean * mean).sqrt());
         assert!(read(&y)?.iter().zip(wanted).all(|(y, wanted)| (y - wanted).abs() < 1e-3));
     }
+    Ok(())
+}
+
+/// The squares of these are beyond `Float32`, so both devices are held to the CPU's `Float64`.
+pub(super) fn huge_and_tiny_data_are_normalised() -> Result<()> {
+    let (mut rng, mut faults) = (Rng::seed_from_u64(5), Vec::new());
+    for (call, shapes) in [
+        ("BatchNorm fix_gamma=0 eps=0 output_mean_var=1", "3x5x4x7 5 5 5 5+"),
+        ("BatchNorm fix_gamma=0 eps=0", "1100x2 2 2 2 2+"),
+        ("LayerNorm eps=0 output_mean_var=1", "3x70 70 70"),
+        ("L2Normalization eps=0", "3x70"),
+        ("LRN nsize=9 alpha=0.5 knorm=0 beta=0.5", "2x9x2x2"),
+        ("LRN nsize=5 alpha=0.5", "2x9x2x2"),
+    ] {
+        for scale in [120, 60, -80, -110].map(|power| 2f64.powi(power)) {
+            let mut inputs = Vec::from_iter(shapes.split(' ').map(|text| draw(text, &mut rng)));
+            inputs[0].0.iter_mut().for_each(|x| *x *= scale);
+            let values = |dtype, device| {
+                results(&parse(call)?, &inputs, dtype, device)?
+                    .iter()
+                    .map(read)
+                    .collect::<Result<Vec<_>>>()
+            };
+            let wanted = values(DType::F64, Device::Cpu)?;
+            for device in [GPU, Device::Cpu] {
+                for (index, (given, wanted)) in
+                    values(DType::F32, device)?.iter().zip(&wanted).enumerate()
+                {
+                    let largest = wanted.iter().fold(0.0, |most, x| x.abs().max(most));
+                    let allowed = 1e-5 * largest.max(f32::MIN_POSITIVE.into());
+                    let agree = |a: f64, b: f64| (a - b).abs() <= allowed || a as f32 == b as f32;
+                    let fault = given.iter().zip(wanted).find(|(a, b)| !agree(**a, **b));
+                    faults.extend(fault.map(|pair| {
+                        format!("{call} at {scale:e} on {device}: result {index} has {pair:?}")
+                    }));
+                }
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
 

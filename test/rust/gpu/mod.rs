@@ -69,6 +69,7 @@ macro_rules! on_any_driver {
             layers::layers_match_the_cpu,
             layers::a_large_mean_does_not_drown_the_variance,
             layers::random_slopes_are_those_of_the_gradient,
+            layers::huge_and_tiny_data_are_normalised,
             layers::a_plan_keeps_to_the_device,
             operators::every_sample_matches_the_cpu,
             operators::second_derivatives_match_the_cpu,

@@ -14,7 +14,12 @@ use crate::operator::{Context, Op, Seeds, take_warnings};
 pub(super) type Input = (Vec<f64>, Shape);
 
 /// The outputs of a call in training, then the gradients for each output, then its states.
-fn results(op: &Op, inputs: &[Input], dtype: DType, device: Device) -> Result<Vec<NDArray>> {
+pub(super) fn results(
+    op: &Op,
+    inputs: &[Input],
+    dtype: DType,
+    device: Device,
+) -> Result<Vec<NDArray>> {
     let seeds = Some(Arc::new(Seeds::new(1)));
     let cx = &Context { device, seeds, is_train: true, ..Context::default() };
     let upload = |(values, shape): &Input| array(values, shape.clone(), dtype, device);
