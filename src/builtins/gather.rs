@@ -105,6 +105,12 @@ impl Gather {
     pub(crate) const ROWS: Gather =
         Gather { name: "take", axis: 0, mode: Mode::Clip, form: Form::Take };
 
+    /// Itself for a gradient, which follows a call that has checked the indices and fails if that has.
+    /// A GPU then has no second check to wait for.
+    fn unchecked(self) -> Gather {
+        Gather { mode: if self.mode == Mode::Raise { Mode::Clip } else { self.mode }, ..self }
+    }
+
     /// The gradient of argument `data` of `step`, which was gathered at argument `indices`.
     pub(crate) fn gradient_of(
         self,
@@ -112,7 +118,7 @@ impl Gather {
         data: usize,
         indices: usize,
     ) -> Result<Option<NDArray>> {
-        let op = Spread { gather: self, data: step.input_spec(data).clone() };
+        let op = Spread { gather: self.unchecked(), data: step.input_spec(data).clone() };
         let queue = || {
             step.cx
                 .invoke(op, &[step.out_grad(0)?, step.input(indices)?.clone()], To::New)
@@ -252,7 +258,11 @@ impl Operator for Spread {
     fn gradient(&self, step: &Gradient) -> Result<Vec<Option<NDArray>>> {
         let queue = || {
             step.cx
-                .invoke(self.gather, &[step.out_grad(0)?, step.input(1)?.clone()], To::New)
+                .invoke(
+                    self.gather.unchecked(),
+                    &[step.out_grad(0)?, step.input(1)?.clone()],
+                    To::New,
+                )
                 .map(only)
         };
         Ok(vec![step.wants(0).then(queue).transpose()?, None])

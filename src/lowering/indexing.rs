@@ -74,7 +74,9 @@ impl<'a> Value<'a> {
 
     /// For each element of `indices`, the element of its lane along `axis` that it names.
     pub(crate) fn pick(self, axis: usize, indices: Self) -> Result<Self> {
-        self.flatten()?.take(0, self.offsets_along(axis, indices)?)
+        // The offsets are made of indices that have been checked.
+        let op = Gather { mode: Mode::Absent, ..gather(0) };
+        self.to.call(op, &[self.flatten()?, self.offsets_along(axis, indices)?])
     }
 
     /// Itself with `updates` at the row-major `offsets`, which have their shape and lie inside it.

@@ -114,8 +114,8 @@ const NETWORKS = (
 @testset "$network trains on the device" for (network, params, data) in NETWORKS
     folder, classes = mktempdir(), [3, 1]
     onehot = (1:3) .== classes'
-    # An embedding checks its tokens in each direction.
-    checks = network === transformer ? 2 : 0
+    # An embedding checks its tokens, unless it is MXNet's, which clips them.
+    checks = network === transformer ? 1 : 0
 
     @testset "built in Julia" begin
         loss(p, data, y) = logitcrossentropy(network(p, data), y)

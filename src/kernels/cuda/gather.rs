@@ -3,7 +3,7 @@
 use super::function::{Argument, arguments};
 use super::map::Operands;
 use super::queue::type_name;
-use super::{Queue, fill, order};
+use super::{Queue, Temporary, fill, order};
 use crate::base::{DType, Error, Result, Tensor, TensorMut};
 use crate::kernels::cpu::reduce::Lanes;
 
@@ -50,12 +50,22 @@ impl Selection<'_> {
         gpu.for_each((SOURCE, function), count, &[arguments, &rest].concat())
     }
 
+    /// Where each index points.
+    fn rows(&self, gpu: &Queue) -> Result<Temporary> {
+        let taken = self.indices.shape().count();
+        let mut rows = gpu.temporary(DType::I64, [taken])?;
+        self.run(gpu, "list_rows", taken, &arguments![&mut rows.write()])?;
+        Ok(rows)
+    }
+
     /// Fills `y` with the selected elements of `x`.
     pub(crate) fn gather(&self, gpu: &Queue, x: &Tensor, y: &mut TensorMut) -> Result<()> {
         let (count, taken, inner) =
             (y.shape().count(), self.indices.shape().count(), self.lanes.inner);
         match self.picks {
             true => self.run(gpu, "pick", count, &arguments![x, y, false, inner]),
+            // Nothing is selected, but an index may still be outside.
+            false if count == 0 => self.rows(gpu).map(drop),
             false => self.run(gpu, "take", count, &arguments![x, y, taken, inner]),
         }
     }
@@ -70,9 +80,8 @@ impl Selection<'_> {
         // Atomic additions would round differently in each run. So the indices are sorted, and each
         // element adds up its own terms in their order.
         let integers = |count| gpu.temporary(DType::I64, [count]);
-        let (mut rows, mut sorted, mut counts) =
-            (integers(taken)?, integers(taken)?, integers(len + 1)?);
-        self.run(gpu, "list_rows", taken, &arguments![&mut rows.write()])?;
+        let (rows, mut sorted, mut counts) =
+            (self.rows(gpu)?, integers(taken)?, integers(len + 1)?);
         order(gpu, &rows.read(), &mut sorted.write(), false)?;
         let arguments = arguments![&rows.read(), &sorted.read(), &mut counts.write(), taken];
         gpu.for_each((SOURCE, "count_before"), len + 1, &arguments)?;

@@ -99,6 +99,7 @@ mod stand_in {
         #[cfg(test)]
         StandIn
     );
+        steering::only_indices_that_can_fail_are_checked_and_only_once,
     tests! {
         #[cfg(test)] StandIn:
         steering::calls_return_before_the_device_runs,

@@ -166,6 +166,7 @@ pub(super) fn awkward_shapes_match_the_cpu() -> Result<()> {
         ("prod axis=(0,2)", F32, vec![&[2, 9, 3]]),
         ("prod axis=1", F32, vec![&[3, 0]]),
         ("take mode=raise", F32, vec![&[3, 2], &[9]]),
+        ("take mode=raise", F32, vec![&[3, 0], &[9]]),
         ("take", F32, vec![&[0, 2], &[2]]),
         ("take", F16, vec![&[1, 2], &[20_000]]),
         ("mean axis=0", I8, vec![&[9000, 3]]),

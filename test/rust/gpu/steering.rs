@@ -77,6 +77,29 @@ pub(super) fn a_recurrent_layer_waits_for_nothing() -> Result<()> {
     Ok(())
 }
 
+pub(super) fn only_indices_that_can_fail_are_checked_and_only_once() -> Result<()> {
+    let (cx, table) = (&Context::default(), [vector(&[1.0, 2.0, 3.0])?]);
+    for (mode, index, checks, wanted) in [
+        ("raise", 1.0, 1, Some([0.0, 1.0, 1.0])),
+        ("raise", 3.0, 1, None),
+        ("clip", 3.0, 0, Some([0.0, 0.0, 2.0])),
+        ("wrap", 3.0, 0, Some([1.0, 0.0, 1.0])),
+    ] {
+        let (indices, before) = (vector(&[2.0, index])?, count("downloads"));
+        let total = |cx: &Context, x: &[NDArray]| {
+            run(cx, "sum", &[&run(cx, &format!("take mode={mode}"), &[&x[0], &indices])?])
+        };
+        let grad = cx.gradient(&table, total)?.remove(0).unwrap();
+        let outcome = cx.wait(&grad);
+        assert_eq!(count("downloads") - before, checks, "{mode} {index}");
+        match wanted {
+            Some(wanted) => assert_eq!(read(&grad)?, wanted),
+            None => assert_fails(outcome, "index 3, counting from zero, is outside"),
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn a_constant_is_uploaded_once_and_holds_nothing_up() -> Result<()> {
     use crate::graph::tests::{add, constant, variable};
     use crate::graph::{Host, Run};
