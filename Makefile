@@ -24,7 +24,7 @@ checked := --locked --config .cargo/checked.toml
 unit_tests := cargo test --lib --release --locked
 
 .PHONY: build demo repl test test-rust test-models test-julia test-gpu test-examples test-install peers test-peers \
-	$(peer_tests) dist test-dist check-arm test-arm stress bench bench-docs lint format
+	$(peer_tests) test-toolkit dist test-dist check-arm test-arm stress bench bench-docs lint format
 
 build:
 	@$(julia) deps/build.jl
@@ -41,6 +41,11 @@ test: build
 
 test-rust:
 	cargo test --workspace --release $(checked)
+
+# The GPU's tests that need no device, but install cuDNN, CUDA 13 or PyTorch.
+test-toolkit:
+	cargo test --workspace --release $(checked) --lib gpu_tests::toolkit -- --list | grep ': test$$' >/dev/null
+	cargo test --workspace --release $(checked) --lib gpu_tests::toolkit -- --ignored
 
 # loom's models of the scheduler. `--profile bench` makes `cargo rustc` build the unit tests.
 test-models:

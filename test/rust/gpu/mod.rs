@@ -1,7 +1,8 @@
-//! The GPU's tests, in three layers.
+//! The GPU's tests, in four layers.
 //!
-//! - `compiler` uses the real NVRTC or cuDNN, and no driver.
+//! - `compiler` uses the real NVRTC, and no driver.
 //! - `stand_in` uses the real NVRTC and the stand-in driver of test/cuda. It is no GPU result.
+//! - `toolkit` is like those two, but is ignored unless asked for, since it installs large packages.
 //! - `device` uses a real GPU, and is reported as ignored unless ignored tests are asked for. Asking
 //!   for them where there is no GPU makes them fail.
 //!
@@ -68,8 +69,8 @@ macro_rules! on_any_driver {
             launches::synchronize_reports_a_fault_once,
             layers::layers_match_the_cpu,
             layers::a_large_mean_does_not_drown_the_variance,
-            layers::random_slopes_are_those_of_the_gradient,
             layers::huge_and_tiny_data_are_normalised,
+            layers::random_slopes_are_those_of_the_gradient,
             layers::a_plan_keeps_to_the_device,
             operators::every_sample_matches_the_cpu,
             operators::second_derivatives_match_the_cpu,
@@ -87,11 +88,6 @@ mod compiler {
         launches::signatures_come_from_the_compiler,
         launches::bad_source_gives_the_log,
     }
-    tests! {
-        #[cfg(test)] Toolkit:
-        convolution::cudnn_agrees_about_shapes,
-        libraries::headers_are_found,
-    }
 }
 
 mod stand_in {
@@ -99,11 +95,11 @@ mod stand_in {
         #[cfg(test)]
         StandIn
     );
-        steering::only_indices_that_can_fail_are_checked_and_only_once,
     tests! {
         #[cfg(test)] StandIn:
         steering::calls_return_before_the_device_runs,
         steering::a_recurrent_layer_waits_for_nothing,
+        steering::only_indices_that_can_fail_are_checked_and_only_once,
         steering::a_constant_is_uploaded_once_and_holds_nothing_up,
         steering::a_freed_block_outlives_its_kernels,
         steering::running_out_of_memory_empties_the_pool,
@@ -115,12 +111,20 @@ mod stand_in {
         convolution::it_is_staged_if_cudnn_is_too_new_for_the_driver,
         convolution::it_is_staged_if_cudnn_is_too_new_for_the_device,
     }
+}
+
+mod toolkit {
     tests! {
-        #[cfg(test)] TwoCompilers:
+        #[ignore = "installs cuDNN; run make test-toolkit"] Toolkit:
+        convolution::cudnn_agrees_about_shapes,
+        libraries::headers_are_found,
+    }
+    tests! {
+        #[ignore = "installs cuDNN; run make test-toolkit"] TwoCompilers:
         libraries::nvrtc_suits_an_old_device,
         libraries::nvrtc_suits_an_old_driver,
     }
-    tests!(#[ignore = "needs PyTorch, and a minute"] StandIn: benchmark::benchmark);
+    tests!(#[ignore = "installs PyTorch; run make test-toolkit"] StandIn: benchmark::benchmark);
 }
 
 mod device {
