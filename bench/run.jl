@@ -120,7 +120,7 @@ function parse_arguments(arguments::Vector{String})
         "extras" => first.(EXTRAS),
     )
     usual = reduce(vcat, values(groups))
-    groups["sweep"] = names(SWEEP)
+    groups["sweep"] = ["many-parameters"; first.(Workloads.SWEEP)]
     everything = [usual; names(SWEEP)]
     chosen, peers = String[], first.(PEERS)
     for argument in setdiff(arguments, ["--quick", "--write-docs"])

@@ -29,6 +29,23 @@ function shared(weights::Vector{Weight}, others::Vector{Weight})
     return filter(weight -> issubset(weight[1], known), weights)
 end
 
+# How often inference calls some operators, where the plan has recognised the layers. A GELU that is
+# left stands after a convolution, since a product applies its own.
+const RECOGNISED = Dict(
+    "bert" => (attention = 2, softmax = 0, layer_norm = 5, matmul = 12, gelu = 0),
+    "gpt2" => (attention = 2, softmax = 0, layer_norm = 5, matmul = 9),
+    "llama" => (attention = 2, softmax = 0, matmul = 15),
+    "speech" => (attention = 1, softmax = 0, layer_norm = 4, gelu = 3),
+    "vit" => (
+        attention = 2,
+        softmax = 0,
+        layer_norm = 5,
+        matmul = 9,
+        gelu = 0,
+        broadcast = 0,
+    ),
+)
+
 @testset "PyTorch's exports" begin
     foreach(name -> cp(joinpath(EXPORTS, name), joinpath(FOLDER, name)), readdir(EXPORTS))
     names = chopsuffix.(filter(endswith(".onnx"), readdir(FOLDER)), ".onnx")
@@ -38,6 +55,11 @@ end
         inputs, torch = load_arrays(file(name, "inputs")), load_arrays(file(name, "torch"))
         submit(name, net, params, inputs)
         merge!(params, inputs)
+        table = NativeOps.trace(() -> net(params), tempname())
+        for (op, count) in pairs(get(RECOGNISED, first(split(name, '_')), (;)))
+            @test sum(row.calls for row in table if row.op == String(op); init = 0) == count
+        end
+
         y, back = pullback(net, params)
         @test size(y) == size(torch[:y]) &&
             isapprox(elements(y), elements(torch[:y]); rtol = 1.0e-4)
