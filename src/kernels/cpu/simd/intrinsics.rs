@@ -119,6 +119,14 @@ impl<S: Simd, T: Real> Vector<S, T> {
                 Self::from_register(self.0, _mm256_min_ps(greatest.register(), raised))
             };
         }
+        #[cfg(target_arch = "aarch64")]
+        if const { Self::SIZES.0 == 16 && Self::SIZES.1 == 4 } {
+            // SAFETY: the vector has the size of the register.
+            return unsafe {
+                let bounds = [least.register(), greatest.register()];
+                Self::from_register(self.0, neon::clamp(self.register(), bounds))
+            };
+        }
         let raised = self.if_at_most(least, least, self);
         greatest.if_at_most(raised, greatest, raised)
     }

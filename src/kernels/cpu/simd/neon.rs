@@ -87,6 +87,17 @@ pub(in crate::kernels::cpu) unsafe fn transpose<T>(
     });
 }
 
+/// Each lane of `f32` brought within the bounds. pulp's comparisons go lane by lane until late in the
+/// compilation, so a loop of them over a tile is not unrolled, and the tile then lives in memory.
+#[inline(always)]
+pub(super) fn clamp(values: float32x4_t, [least, greatest]: [float32x4_t; 2]) -> float32x4_t {
+    // SAFETY: the processor has NEON.
+    unsafe {
+        let raised = vbslq_f32(vcleq_f32(values, least), least, values);
+        vbslq_f32(vcleq_f32(greatest, raised), greatest, raised)
+    }
+}
+
 #[inline(always)]
 pub(super) fn prefetch(address: *const u8) {
     // SAFETY: the instruction never faults and changes no value.
