@@ -91,7 +91,7 @@ function claim_scratch_space(depot::String, root::String, sources::String)
         open(file -> write(file, entry), log, "a")
     catch e
         # Nothing is collected from a depot that cannot be written.
-        e isa SystemError || e isa Base.IOError || rethrow()
+        e isa InterruptException && rethrow()
     end
     return
 end
