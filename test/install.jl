@@ -160,11 +160,10 @@ mktempdir() do home
                 mv(depot, moved)
                 for place in (copied, moved)
                     said, opened = loading(julia(place))
-                    @test endswith(said, "[2]") && opened == engine(place)
+                    @test said == "[2]" && opened == engine(place)
                     # Julia 1.10 precompiles every package again after a move.
                     VERSION < v"1.11" ||
-                        @test said == "[2]" &&
-                            files_in(joinpath(place, "compiled")) == caches
+                        @test files_in(joinpath(place, "compiled")) == caches
                 end
 
                 unclaimed = mkpath(joinpath(dirname(dirname(engine(moved))), "unclaimed"))

@@ -4,12 +4,12 @@ const ROOT = dirname(dirname(@__DIR__))
 const JULIA = `$(Base.julia_cmd()) --startup-file=no`
 
 "Whether `command` succeeded, and what it printed. It is stopped after 15 minutes."
-function outcome(command::Cmd)
+function outcome(command::Cmd; keeps_stderr::Bool = true)
     output = IOBuffer()
     ok = success(pipeline(
         `$(Sys.which("timeout")) 900 $command`;
         stdout = output,
-        stderr = output,
+        stderr = keeps_stderr ? output : devnull,
     ))
     return ok, String(take!(output))
 end
@@ -49,7 +49,7 @@ const LOAD = """
 
 "What `julia` says to a small sum with the package, and the paths of the engines that it then has open."
 function loading(julia::Cmd)
-    output = last(outcome(`$julia -e $LOAD`))
+    output = last(outcome(`$julia -e $LOAD`; keeps_stderr = false))
     said, opened = rsplit('\n' * chop(output), '\n'; limit = 2)
     return strip(said), opened
 end
