@@ -28,9 +28,10 @@ include("leaves.jl")
 include("tangents.jl")
 include("calls.jl")
 include("fields.jl")
+include("config.jl")
+include("mutables.jl")
 include("arrays.jl")
 include("graphs.jl")
-include("config.jl")
 include("functionop.jl")
 
 end

@@ -12,9 +12,47 @@ end
 
 copied_out(y, x) = y, dy -> (NoTangent(), projected(x, dy))
 
-ChainRulesCore.rrule(::Type{A}, x::NDArray) where {A <: Array} = copied_out(A(x), x)
+# ChainRules has the rule for an array of `Bool`.
+const Numeric = NDArray{<:Union{AbstractFloat, Signed, Unsigned}}
+
+ChainRulesCore.rrule(::Type{A}, x::Numeric) where {A <: Array} = copied_out(A(x), x)
 ChainRulesCore.rrule(::typeof(collect), x::NDArray) = copied_out(collect(x), x)
 ChainRulesCore.rrule(::typeof(getindex), x::NDArray{<:Any, 0}) = copied_out(x[], x)
+
+# The general rules add up through a view, where the last of equal indices wins on an `NDArray`.
+function part_rule(f, @nospecialize(x), @nospecialize(indices::Tuple))
+    function part_pullback(@nospecialize(dy))
+        whole = unwrapped(x) isa NDArray ? unwrapped(x) : NDArray(x)
+        _, pull = recorded(arrays -> only(arrays)[indices...], Any[whole])
+        dx = input_tangent(x, whole, only(pull(dy)), f)
+        return (NoTangent(), dx, map(Returns(NoTangent()), indices)...)
+    end
+    return f(x, indices...), part_pullback
+end
+
+# The arrays of floats for which `similar` is an `NDArray`.
+const Indexed = let Inner = NativeOps.Writable
+    Union{
+        NDArray{<:AbstractFloat},
+        NativeOps.Row{<:AbstractFloat},
+        SubArray{<:AbstractFloat, <:Any, <:NDArray},
+        Base.ReshapedArray{<:AbstractFloat, <:Any, <:Inner},
+        PermutedDimsArray{<:AbstractFloat, <:Any, <:Any, <:Any, <:Inner},
+        Any[W{<:AbstractFloat, <:Inner} for W in NativeOps.MATRICES]...
+    }
+end
+
+# ChainRules has a method for a `view` by integers alone, with which the others would be ambiguous.
+for (f, Index) in ((getindex, Any), (view, Any), (view, Integer))
+    @eval function ChainRulesCore.rrule(
+        f::typeof($f),
+        x::Indexed,
+        i::$Index,
+        more::$Index...,
+    )
+        return part_rule(f, x, (i, more...))
+    end
+end
 
 # The general rules take the result of `sum` or `dot` for a number.
 (project::ProjectTo{<:Number})(dx::NDArray{<:Any, 0}) = project(dx[])
@@ -75,7 +113,7 @@ for f in (
 end
 
 # Without `dims` these give an array with no dimensions, where the general rules expect a number.
-for f in (sum, prod, maximum, minimum, NativeOps.Statistics.mean)
+for f in (sum, prod, maximum, minimum, NativeOps.Statistics.mean, LinearAlgebra.norm)
     @eval function ChainRulesCore.rrule(
         f::typeof($f),
         x::NDArray{<:AbstractFloat};
@@ -85,9 +123,18 @@ for f in (sum, prod, maximum, minimum, NativeOps.Statistics.mean)
     end
 end
 
+# A function that gives the tangent of the function of a dot expression, or of an operand such as a `Ref`.
+function captured(config::RuleConfig, @nospecialize(x))
+    paths = leaf_paths(x)
+    assemble = assembler(config, x, paths)
+    what = "a value inside a $(nameof(typeof(x))) in a dot expression of NDArrays"
+    tangent = unfollowed(what, "make it an operand of the expression")
+    return _ -> assemble(Dict{Tuple, Any}(path => tangent for path in paths))
+end
+
 # The general rule would store a pullback in each element of an `NDArray`.
 function ChainRulesCore.rrule(
-    ::RuleConfig{>:HasReverseMode},
+    config::RuleConfig{>:HasReverseMode},
     ::typeof(Broadcast.broadcasted),
     ::NativeOps.NDStyle,
     f,
@@ -95,14 +142,9 @@ function ChainRulesCore.rrule(
 )
     operands = map(Broadcast.materialize, args)
     y, pull = engine_rule(broadcast, (f, operands...), Returns(true))
-    function captured(x, dx)
-        is_leaf(x) && return dx
-        what = "a value inside a $(nameof(typeof(x))) in a dot expression of NDArrays"
-        tangent = unfollowed(what, "make it an operand of the expression")
-        return structural(x, Dict{Tuple, Any}(path => tangent for path in leaf_paths(x)))
-    end
+    finishers = map(x -> is_leaf(x) ? identity : captured(config, x), (f, operands...))
     function broadcast_pullback(dy)
-        tangents = map(captured, (f, operands...), Base.tail(pull(dy)))
+        tangents = map(|>, Base.tail(pull(dy)), finishers)
         return (NoTangent(), NoTangent(), tangents...)
     end
     return y, broadcast_pullback

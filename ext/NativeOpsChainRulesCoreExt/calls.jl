@@ -36,6 +36,14 @@ function recorded(@nospecialize(run), inputs::Vector{Any}, is_train::Bool = rule
     return y, pull
 end
 
+# Zygote would otherwise compile its way into the engine for minutes, and fail there.
+function ChainRulesCore.rrule(::typeof(recorded), args...)
+    throw(ArgumentError(
+        "the rules of NativeOps give first derivatives only; for higher ones use NativeOps.gradient " *
+            "or NativeOps.hessian on NDArrays",
+    ))
+end
+
 # What `back` takes for the tangent `dy` of `y`, which is `nothing` for zero.
 function seeds_for(@nospecialize(y), @nospecialize(dy))
     dy = tangent_at(dy, ())

@@ -88,5 +88,7 @@ function unfollowed_field(op::NativeOp, path::Tuple)
     advice = is_derived(op) ?
         "give it a type parameter and a dense, real value, or make it an input" :
         "an operator that has a `backward`, is mutable or has states must take it as an input"
-    return unfollowed("the field $(join(path, '.')) of $(opname(op))", advice)
+    # Without the positions, a long list gives one warning.
+    name = join(filter(key -> !(key isa Int), path), '.')
+    return unfollowed("the field $name of $(opname(op))", advice)
 end

@@ -1,21 +1,35 @@
 # The rules for running a `Graph`.
 
 # Gives the outputs, and a function from their tangent to those of `params` and `inputs`.
-function graph_rule(g::Graph, @nospecialize(params), @nospecialize(inputs::NamedTuple))
-    names, paths = NativeOps.outline(g).variables, variable_paths(params)
+function graph_rule(
+    config::RuleConfig,
+    g::Graph,
+    @nospecialize(params),
+    @nospecialize(inputs::NamedTuple),
+)
+    names, path_of = NativeOps.outline(g).variables, variable_paths(params)
     given = NativeOps.variable_values(g, params, inputs)
     arrays = NativeOps.adopt_values!(copy(given), names)
     y, pull = recorded(values -> g(Dict{Symbol, Any}(zip(names, values))), arrays)
+    floats = findall(is_leaf, given)
+    of_inputs = filter(index -> haskey(inputs, names[index]), floats)
+    of_params = setdiff(floats, of_inputs)
+    paths = Tuple[path_of(names[index]) for index in of_params]
+    assemble = assembler(config, params, paths)
     function pull_graph(@nospecialize(dy))
-        by_params, by_inputs = Dict{Tuple, Any}(), Dict{Tuple, Any}()
-        for (name, x, array, grad) in zip(names, given, arrays, pull(dy))
-            x === nothing && continue
-            table, path = haskey(inputs, name) ?
-                (by_inputs, (name,)) :
-                (by_params, paths(name))
-            is_leaf(x) && (table[path] = input_tangent(x, array, grad, "a graph"))
-        end
-        return structural(params, by_params), structural(inputs, by_inputs)
+        grads = pull(dy)
+        tangent(index::Int) = input_tangent(
+            given[index],
+            arrays[index],
+            grads[index],
+            "a graph",
+        )
+        by_params = Dict{Tuple, Any}(zip(paths, map(tangent, of_params)))
+        by_inputs = Dict{Tuple, Any}(
+            (names[index],) => tangent(index)
+            for index in of_inputs
+        )
+        return assemble(by_params), structural(inputs, by_inputs)
     end
     return y, pull_graph
 end
@@ -27,32 +41,6 @@ function variable_paths(@nospecialize(params))
     name(path) = foldl(NativeOps.child_name, path; init = NativeOps.ROOT_NAME)
     table = Dict{Symbol, Tuple}(name(path) => path for path in leaf_paths(params))
     return Base.Fix1(getindex, table)
-end
-
-graph_rule(::RuleConfig, g::Graph, params, inputs::NamedTuple) = graph_rule(
-    g,
-    params,
-    inputs,
-)
-
-# Zygote keeps the gradient of a dictionary in a table of its own, and loses tangents that go round it.
-# So the caller differentiates the look-up.
-function graph_rule(
-    config::RuleConfig{>:HasReverseMode},
-    g::Graph,
-    params::AbstractDict{Symbol},
-    inputs::NamedTuple,
-)
-    names = filter(name -> haskey(params, name), NativeOps.outline(g).variables)
-    isempty(names) && return graph_rule(g, params, inputs)
-    arrays, pull_arrays = rrule_via_ad(config, d -> map(name -> d[name], names), params)
-    found = Dict{Symbol, Any}(zip(names, arrays))
-    y, pull = graph_rule(g, found, inputs)
-    function pull_graph(@nospecialize(dy))
-        dfound, dinputs = pull(dy)
-        return pull_arrays(Any[tangent_at(dfound, (name,)) for name in names])[2], dinputs
-    end
-    return y, pull_graph
 end
 
 # What a rule that is called with no configuration passes on.
@@ -82,7 +70,7 @@ end
 
 # A rule has no place for the tangents of keywords, so this one takes them for constants.
 function ChainRulesCore.rrule(g::Graph, params; inputs...)
-    y, pull = graph_rule(g, params, values(inputs))
+    y, pull = graph_rule(NoConfig(), g, params, values(inputs))
     return y, dy -> (NoTangent(), first(pull(dy)))
 end
 
