@@ -59,13 +59,13 @@ function compile(folder::String, sources::String, target::String, flags::Vector{
         --target-dir $target -- $flags`
     # Cargo goes by the times of files. Through build.rs, the checksum makes it go by their contents too.
     settings = ("JLRS_JULIA_DIR" => dirname(Sys.BINDIR), "NATIVEOPS_SOURCES" => sources)
+    # Cargo puts it back even if nothing has changed, so one that is there afterwards is of these sources.
+    compiled = joinpath(target, "release", "libnativeops.$(Libdl.dlext)")
+    rm(compiled; force = true)
     success(pipeline(addenv(Cmd(command; dir = ROOT), settings...); stdout, stderr)) ||
         fail("cargo failed; its messages are above.")
-    return install(
-        joinpath(target, "release", "libnativeops.$(Libdl.dlext)"),
-        folder,
-        sources,
-    )
+    isfile(compiled) || fail("cargo did not write $compiled. Unset its `build.target`.")
+    return install(compiled, folder, sources)
 end
 
 function build(
