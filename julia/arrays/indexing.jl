@@ -16,6 +16,19 @@ positions(x::NDArray) = LinearIndices(size(x))
     checked_indices(x, indices),
 )
 
+# More positions than this are checked by the engine, which is quicker than copying them out and back.
+const FEW_POSITIONS = 4096
+
+function Base.getindex(x::NDArray{T}, at::NDArray{<:Union{Int32, Int64}, N}) where {T, N}
+    if length(at) > FEW_POSITIONS && device(at) == device(x)
+        offsets = at .- 1
+        if !maximum((offsets .< 0) .| (offsets .>= length(x)))[]
+            return builtin("take"; mode = :raise)(vec(x), offsets)::NDArray{T, N}
+        end
+    end
+    return elements_at(x, checked_indices(x, (at,)))
+end
+
 # The result is an `Array`, unless a gradient must follow it.
 function Base.getindex(x::NDArray, mask::AbstractArray{Bool})
     return is_tracked(x) ?

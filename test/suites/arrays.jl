@@ -405,3 +405,18 @@ end
             permutedims(a[part...], (2, 1, 3))
     end
 end
+
+@testset "many positions in an NDArray" begin
+    values = randn(Float32, 30, 20)
+    places = rand(1:600, 100, 50)
+    source = NDArray(values)
+    @test Array(source[NDArray(places)]) == values[places]
+    @test Array(transpose(source)[NDArray{Int32}(vec(places))]) ==
+        transpose(values)[vec(places)]
+    (counts,) = gradient(x -> sum(x[NDArray(places)]), source)
+    @test vec(Array(counts)) == [count(==(i), places) for i in 1:600]
+    for outside in (0, 601, typemin(Int))
+        places[end] = outside
+        @test_throws BoundsError source[NDArray(places)]
+    end
+end
