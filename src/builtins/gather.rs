@@ -300,7 +300,8 @@ impl Operator for OneHot {
             return one_hot(gpu, &run.inputs[0], &mut run.outputs[0], self.on, self.off);
         }
         fill(&mut run.outputs[0], self.off)?;
-        let rows = integers(&run.inputs[0]).into_owned().into_iter().enumerate();
+        let indices = integers(&run.inputs[0]);
+        let rows = indices.iter().copied().enumerate();
         let hits = rows.filter(|(_, index)| usize::try_from(*index).is_ok_and(|i| i < self.depth));
         with_dtype!(self.dtype, T => {
             let y = run.outputs[0].slice_mut::<T>();

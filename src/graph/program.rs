@@ -162,6 +162,10 @@ impl Program {
         lowered.outputs.iter().map(|&output| values[output]).collect()
     }
 
+    pub(super) fn spec(&self, value: Value) -> &Spec {
+        self.specs[value].as_ref().expect("a value that is used has a spec")
+    }
+
     pub(super) fn specs_of(&self, values: &[Value]) -> Specs {
         values.iter().filter_map(|&value| self.specs[value].clone()).collect()
     }

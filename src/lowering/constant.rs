@@ -114,19 +114,8 @@ pub(super) fn fold(op: &Op, inputs: &[Constant], specs: &[Spec]) -> Option<Vec<C
     let outputs: Vec<Constant> = outputs.collect::<Option<_>>()?;
     // SAFETY: nothing else knows of the outputs yet.
     let targets = outputs.iter().map(|output| unsafe { TensorMut::new(output.tensor()) });
-    op.forward(&mut Forward {
-        inputs: &Vec::from_iter(inputs.iter().map(Constant::tensor)),
-        aux: &mut [],
-        outputs: &mut Vec::from_iter(targets),
-        is_train: false,
-        device: Device::Cpu,
-        seed: 0,
-        saved: None,
-        gpu: None,
-        call: None,
-        weights: None,
-    })
-    .ok()?;
+    let inputs = Vec::from_iter(inputs.iter().map(Constant::tensor));
+    op.forward(&mut Forward::unqueued(&inputs, &mut Vec::from_iter(targets))).ok()?;
     Some(outputs)
 }
 

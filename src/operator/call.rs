@@ -60,7 +60,24 @@ pub struct Forward<'a, 'b> {
     pub(crate) weights: Option<&'a NDArray>,
 }
 
-impl<'a> Forward<'a, '_> {
+impl<'a, 'b> Forward<'a, 'b> {
+    /// A call on the host that has no task, outside training.
+    #[inline]
+    pub(crate) fn unqueued(inputs: &'b [Tensor<'a>], outputs: &'b mut [TensorMut<'a>]) -> Self {
+        Forward {
+            inputs,
+            aux: &mut [],
+            outputs,
+            is_train: false,
+            device: Device::Cpu,
+            seed: 0,
+            saved: None,
+            gpu: None,
+            call: None,
+            weights: None,
+        }
+    }
+
     /// The call, for an operator whose traits have it queued always.
     pub(crate) fn call(&self) -> &'a Call {
         self.call.expect("the call was queued")

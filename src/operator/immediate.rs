@@ -37,18 +37,8 @@ impl Context {
         let [spec] = specs else { return None };
         is_plain_kernel(op, spec.dtype).then_some(())?;
         self.compute_now(op.traits(), inputs, (spec.dtype, &spec.shape), |inputs, output| {
-            op.forward(&mut Forward {
-                inputs,
-                aux: &mut [],
-                outputs: std::slice::from_mut(output),
-                is_train: self.is_train,
-                device: Device::Cpu,
-                seed: 0,
-                saved: None,
-                gpu: None,
-                call: None,
-                weights: None,
-            })
+            let run = Forward::unqueued(inputs, std::slice::from_mut(output));
+            op.forward(&mut Forward { is_train: self.is_train, ..run })
         })
     }
 

@@ -12,7 +12,7 @@ use crate::base::{DType, Device, Error, Result, Spec};
 use crate::ndarray::NDArray;
 
 /// Results this large take their memory at the call even in a lazy context.
-const ALWAYS_EAGER: usize = 256 << 20;
+pub(crate) const ALWAYS_EAGER: usize = 256 << 20;
 
 /// Where the results of a call go.
 pub(crate) enum To<'a> {

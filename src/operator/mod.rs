@@ -30,7 +30,7 @@ pub(crate) use gradient::Record;
 pub use gradient::{Gradient, Slot};
 pub use handles::{Arrays, Op};
 pub(crate) use immediate::is_plain_kernel;
-pub(crate) use invoke::{To, only};
+pub(crate) use invoke::{ALWAYS_EAGER, To, only};
 pub(crate) use seeds::{Generators, Seeds};
 pub use signature::{Names, Signature, Traits};
 pub(crate) use signature::{expect, known};

@@ -5,7 +5,7 @@ use std::alloc::{Layout, alloc_zeroed, dealloc};
 use super::pool::Source;
 use crate::base::platform::{available_bytes, prefer_huge_pages};
 
-pub(super) const ALIGN: usize = 64;
+pub(crate) const ALIGN: usize = 64;
 
 /// Blocks this large are mapped one by one, so that freeing them returns the memory to the system.
 const MAPPED: usize = 128 << 10;

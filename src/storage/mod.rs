@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 use once_cell::race::OnceBox;
 
 use crate::base::{Device, Result};
+pub(crate) use host::ALIGN;
 use inline::Inline;
 pub use pool::MemoryStats;
 use pool::{Block, Pool};

@@ -12,11 +12,8 @@ use crate::base::{Device, Layout, Spec, Storage};
 use crate::builtins::planned::{Operand, Part, Place, Sequence, View};
 use crate::graph::program::{Mode, Program, Step, Value};
 use crate::lowering::Composite;
-use crate::operator::{Traits, is_plain_kernel};
-
-const ALIGNMENT: usize = 64;
-/// A larger value keeps a call of its own, which reports a lack of memory at once.
-const MOST_BYTES: usize = 256 << 20;
+use crate::operator::{ALWAYS_EAGER, Traits, is_plain_kernel};
+use crate::storage::ALIGN;
 
 pub(super) fn lay_out(program: &mut Program, mode: Mode) {
     if !mode.packs() {
@@ -44,27 +41,24 @@ pub(super) fn lay_out(program: &mut Program, mode: Mode) {
     program.sequences.reverse();
 }
 
-fn spec(program: &Program, value: Value) -> &Spec {
-    program.specs[value].as_ref().expect("a value that is used has a spec")
-}
-
 fn is_view(step: &Step) -> bool {
     step.op_as::<View>().is_some()
 }
 
 fn is_plain(program: &Program, step: &Step) -> bool {
     let &[output] = &step.outputs[..] else { return false };
+    // A very large value keeps a call of its own, which reports a lack of memory at once.
     let fits = |&value: &Value| {
         program.specs[value].as_ref().is_some_and(|spec| {
             spec.storage == Storage::Dense
-                && spec.bytes().is_ok_and(|bytes| bytes < MOST_BYTES)
+                && spec.bytes().is_ok_and(|bytes| bytes < ALWAYS_EAGER)
                 && !step.op.traits().widens(spec.dtype, Device::Cpu)
         })
     };
     step.question.is_none()
         && step.op_as::<Composite>().is_none()
         && step.inputs.iter().chain([&output]).all(fits)
-        && (is_view(step) || is_plain_kernel(&*step.op, spec(program, output).dtype))
+        && (is_view(step) || is_plain_kernel(&*step.op, program.spec(output).dtype))
 }
 
 /// The parts of an arena that are in use, in the order of their addresses, each with how many values
@@ -78,7 +72,7 @@ struct Arena {
 impl Arena {
     /// Takes the first gap that is large enough.
     fn take(&mut self, bytes: usize) -> Place {
-        let (bytes, mut start, mut index) = (bytes.max(1).next_multiple_of(ALIGNMENT), 0, 0);
+        let (bytes, mut start, mut index) = (bytes.max(1).next_multiple_of(ALIGN), 0, 0);
         while let Some((next, _)) =
             self.taken.get(index).filter(|(next, _)| next.start < start + bytes)
         {
@@ -119,11 +113,11 @@ fn join(program: &Program, steps: &[Step]) -> Step {
         } else if output == last.outputs[0] {
             Place::Output
         } else {
-            arena.take(spec(program, output).bytes().expect("the step is plain"))
+            arena.take(program.spec(output).bytes().expect("the step is plain"))
         };
         places.insert(output, place);
         let operand = |value: &Value| {
-            let Spec { dtype, shape, .. } = spec(program, *value).clone();
+            let Spec { dtype, shape, .. } = program.spec(*value).clone();
             Operand { place: places[value], dtype, layout: Layout::dense(shape) }
         };
         if !is_view(step) {
@@ -136,7 +130,7 @@ fn join(program: &Program, steps: &[Step]) -> Step {
         let operands = part.inputs.iter().chain([&part.output]);
         operands.map(|x| x.layout.shape().count()).sum::<usize>() <= Traits::BUILTIN.tiny
     });
-    let output = spec(program, last.outputs[0]).clone();
+    let output = program.spec(last.outputs[0]).clone();
     let op = Sequence { parts, inputs: inputs.len(), output, bytes: arena.bytes, is_tiny };
     Step {
         releases: steps.iter().flat_map(|step| &step.releases).copied().collect(),

@@ -64,7 +64,7 @@ impl<'a> Flow<'a> {
     }
 
     pub(super) fn spec(&self, value: Value) -> &Spec {
-        self.program.specs[value].as_ref().expect("a value that is used has a spec")
+        self.program.spec(value)
     }
 
     pub(super) fn shape(&self, value: Value) -> &Shape {

@@ -51,9 +51,9 @@ pub(super) fn each_packed(to: &mut [f32], lhs: &[f32], rhs: &[f32], of: Products
         for matrix in matrices {
             let mut left = &lhs[matrix * m * k..][..m * k];
             if let Some(turned) = &mut turned {
-                parallel_chunks(turned, STRIP.max(SMALL / k) * k, |piece, rows| {
-                    let first = piece * STRIP.max(SMALL / k);
-                    transpose([k, rows.len() / k], (&left[first..], m), (rows, k));
+                let strip = STRIP.max(SMALL / k);
+                parallel_chunks(turned, strip * k, |piece, rows| {
+                    transpose([k, rows.len() / k], (&left[piece * strip..], m), (rows, k));
                 });
                 left = turned;
             }
