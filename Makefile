@@ -3,7 +3,9 @@
 #   JULIA=path            the Julia to use, instead of the one on PATH
 #   NATIVEOPS_TOOLS=path  where to install Julia, the peers and the linter, instead of .local
 
-export NATIVEOPS_TOOLS := $(abspath $(or $(NATIVEOPS_TOOLS),.local))
+# `abspath` would take a path with a space for two.
+tools := $(or $(NATIVEOPS_TOOLS),.local)
+export NATIVEOPS_TOOLS := $(if $(filter /%,$(firstword $(tools))),,$(CURDIR)/)$(tools)
 export MXNET_PYTHON := $(NATIVEOPS_TOOLS)/mxnet/bin/python
 export GLUON_PYTHON := $(NATIVEOPS_TOOLS)/gluon/bin/python
 export TORCH_PYTHON := $(NATIVEOPS_TOOLS)/torch/bin/python

@@ -22,7 +22,9 @@ function find_cargo()
 end
 
 function missing_compiler(language::String, variable::String, default::String)
-    command = Base.shell_split(get(ENV, variable, ""))
+    # As in the crate `cc`, the setting is a file's whole path, or else a program and its arguments.
+    setting = strip(get(ENV, variable, ""))
+    command = isfile(setting) ? [setting] : split(setting)
     program = isempty(command) ? default : first(command)
     Sys.which(program) === nothing || return nothing
     advice = if Sys.isapple()

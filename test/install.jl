@@ -71,10 +71,13 @@ mktempdir() do home
     withenv("JULIA_DEPOT_PATH" => "$depot:", "CARGO_TARGET_DIR" => target) do
         @testset "installation" begin
             @testset "a missing tool is named" begin
+                spaced = joinpath(mkpath(joinpath(home, "Ada's tools")), "cc")
+                symlink(Sys.which("true"), spaced)
                 for (settings, advice) in [
                         `PATH=$home CARGO_HOME=$home` => "Install Rust",
                         `CC=$home/cc` => "C compiler",
                         `CXX=$home/c++` => "C++ compiler",
+                        `CC=$spaced CXX=$home/c++` => "C++ compiler",
                     ]
                     ok, output = outcome(`env $settings $JULIA $repository/deps/build.jl`)
                     @test !ok && occursin(advice, output) && count('\n', output) == 1
