@@ -49,7 +49,7 @@ on_main_thread() = Threads.threadid() == 1
 
 function start_bridge()
     bell = Base.AsyncCondition()
-    @native attach(wake_up_call(bell)...)::Nothing
+    @native attach(wake_up_call(bell)..., event_poller())::Nothing
     # Finalizers run newest first, so this precedes the one that closes the handle at exit.
     finalizer(_ -> detach_bridge(), bell)
     BRIDGE.bell = bell
@@ -165,7 +165,7 @@ function switch_to_runner(errand::Union{Nothing, Errand})
     reschedule_lender()
     BRIDGE.lender, BRIDGE.errand = current_task(), errand
     BRIDGE.awake += 1
-    yieldto(pop!(BRIDGE.idle))
+    switch_to(pop!(BRIDGE.idle))
     sigatomic_end()
     return nothing
 end
@@ -176,7 +176,9 @@ function run_messages()
         serve_next() && continue
         BRIDGE.awake -= 1
         length(BRIDGE.idle) < MAX_IDLE_RUNNERS || break
-        sit_idle()
+        push!(BRIDGE.idle, current_task())
+        lender = take_lender()
+        lender === nothing ? sit_idle() : switch_to(lender)
     end
     BRIDGE.runners -= 1
     reschedule_lender()
@@ -209,9 +211,6 @@ end
 
 function sit_idle()
     task = current_task()
-    push!(BRIDGE.idle, task)
-    lender = take_lender()
-    lender === nothing || return yieldto(lender)
     # A thread with nothing to do sleeps inside the task that ran last, and Ctrl-C lands there.
     while task in BRIDGE.idle || is_scheduled(task)
         try

@@ -97,6 +97,20 @@ function main_thread_task(f::Function)
     return task
 end
 
+# `yieldto(task)`, for one that has not ended. Each frame that a switch returns through costs a
+# mispredicted jump, and those of `yieldto` are a tenth of a small call.
+@inline function switch_to(task::Task)
+    current = current_task()
+    is_timed(t) = hasfield(Task, :metrics_enabled) && t.metrics_enabled
+    (is_timed(current) || is_timed(task)) && return (yieldto(task); nothing)
+    ccall(:jl_set_next_task, Cvoid, (Any,), task)
+    ccall(:jl_switch, Cvoid, ())
+    result, is_thrown = current.result, current._isexception
+    current.result, current._isexception = nothing, false
+    is_thrown && throw(result)
+    return nothing
+end
+
 in_finalizer() = ccall(:jl_gc_is_in_finalizer, Int8, ()) != 0
 
 is_scheduled(task::Task) = task.queue !== nothing
@@ -112,6 +126,12 @@ end
 # The addresses of a C function and of its argument, with which any thread can notify `condition`.
 function wake_up_call(condition::Base.AsyncCondition)
     return UInt(cglobal(:uv_async_send)), UInt(condition.handle)
+end
+
+# The descriptor on which the event loop sleeps. It watches nothing until the loop has had a turn.
+function event_poller()
+    Base.process_events()
+    return UInt(@ccall uv_backend_fd(Base.eventloop()::Ptr{Cvoid})::Cint)
 end
 
 # Sets whether `condition` keeps the event loop running to `is_live()`, under the lock of that loop.

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Engine;
+use super::dispatch::is_inside_job;
 use crate::base::{Error, Result, process};
 
 static ENGINE: OnceLock<Result<Engine>> = OnceLock::new();
@@ -47,6 +48,17 @@ impl Engine {
     }
 }
 
+/// A worker that has finished the last task may still hold a lock, such as the one under which it
+/// wakes a waiter. The child would inherit that lock with nobody to release it.
+extern "C" fn before_fork() {
+    let Some(Ok(engine)) = ENGINE.get() else { return };
+    if !process::is_forked() && !is_inside_job() {
+        while engine.pool.is_busy() && engine.state.lock().tasks.is_empty() {
+            std::thread::yield_now();
+        }
+    }
+}
+
 extern "C" fn in_child() {
     process::note_fork();
     let is_idle = |engine: &Engine| engine.state.try_lock().is_some_and(|s| s.tasks.is_empty());
@@ -56,8 +68,8 @@ extern "C" fn in_child() {
 }
 
 fn watch_for_forks() {
-    // SAFETY: the handler neither waits nor allocates.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    // SAFETY: the child's handler neither waits nor allocates.
+    unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
 }
 
 #[inline]

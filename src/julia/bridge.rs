@@ -39,9 +39,11 @@ fn watch(
 
 export! {
     /// Starts the engine, and has it wake Julia by calling the function `send` on `handle`.
-    fn nativeops_attach(send: usize, handle: usize) {
+    /// Julia's event loop sleeps on the descriptor `poller`.
+    fn nativeops_attach(send: usize, handle: usize, poller: usize) {
         crate::base::wording::HOST.get_or_init(|| &super::wording::Julia);
         Engine::global()?;
+        crate::base::platform::separate_at_forks(poller as c_int);
         // SAFETY: Julia passes the address of `uv_async_send`.
         let send = unsafe { std::mem::transmute::<*const (), AsyncSend>(std::ptr::with_exposed_provenance(send)) };
         // SAFETY: it may be called on any thread, and Julia detaches before it closes the handle.

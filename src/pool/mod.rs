@@ -42,6 +42,8 @@ struct Queue {
     /// Invitations to join a parallel loop. They go first, since their owner is waiting.
     loops: VecDeque<Arc<Loop>>,
     polling: usize,
+    /// Workers that are running an item.
+    busy: usize,
     closed: bool,
 }
 
@@ -76,10 +78,12 @@ impl Shared {
             let work = if shared_loop.is_none() { queue.work.pop_front() } else { None };
             if shared_loop.is_some() || work.is_some() {
                 self.available.store(queue.work.len() + queue.loops.len(), Ordering::Relaxed);
+                queue.busy += 1;
                 drop(queue);
                 shared_loop.into_iter().for_each(|it| it.ticket.assist(|| it.help(worker)));
                 work.into_iter().for_each(|work| work());
                 (queue, polled) = (self.queue.lock(), false);
+                queue.busy -= 1;
             } else if queue.closed {
                 return;
             } else if POLLS && !polled {
@@ -135,6 +139,10 @@ impl Pool {
     pub(crate) fn spawn(&self, work: impl FnOnce() + Send + 'static) {
         let work = Box::new(work);
         self.0.add(|queue| queue.work.push_back(work));
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.0.queue.lock().busy > 0
     }
 
     /// Offers this thread's core to the workers if there is work that none has taken, and says so.

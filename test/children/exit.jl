@@ -26,8 +26,17 @@ elseif how == "inside"
     busy()
     wait(y)
 elseif how == "waiting"
-    @async Callback((_...) -> wait(Base.Event()))(x)
+    const event = Base.Event()
+    @async Callback((_...) -> wait(event))(x)
     yield()
+    GC.gc()
+elseif how == "forgotten"
+    # Nothing can wake this one, so its task is garbage.
+    const started = Base.Event()
+    Callback((_...) -> (notify(started); wait(Base.Event())))(x)
+    wait(started)
+    GC.gc()
+    GC.gc()
 elseif how == "spinning"
     spin() = while true
         GC.safepoint()

@@ -14,7 +14,8 @@ function outcome(@nospecialize(f))
 end
 
 # The outcome of `f` in a forked child. Julia cannot compile there, so `f` must have run before.
-function forked(@nospecialize(f))
+# Until the child ends, the parent calls `meanwhile` again and again.
+function forked(@nospecialize(f), meanwhile = () -> Libc.systemsleep(0.001))
     GC.enable(false)
     child = @ccall fork()::Cint
     if child == 0
@@ -22,8 +23,10 @@ function forked(@nospecialize(f))
         @ccall _exit(outcome(f)::Cint)::Cvoid
     end
     GC.enable(true)
-    status = Ref{Cint}(-1)
-    @ccall waitpid(child::Cint, status::Ptr{Cint}, 0::Cint)::Cint
+    status, no_hang = Ref{Cint}(-1), 1
+    while (@ccall waitpid(child::Cint, status::Ptr{Cint}, no_hang::Cint)::Cint) == 0
+        meanwhile()
+    end
     return status[] & 0x7f == 0 ? status[] >> 8 : -1
 end
 
@@ -50,4 +53,25 @@ end
     @test forked(product_is_right) == 2
     notify(gate)
     @test product_is_right() && iszero(Array(y))
+end
+
+# These calls do not end unless the bell is heard.
+const napper = Callback((_, x, y) -> (sleep(0.001); y .= x))
+naps_are_right() = all(_ -> Array(napper(napper(x))) == ones(200, 200), 1:10)
+
+@testset "a child and its parent do not take each other's wake-ups" begin
+    ring() = @ccall uv_async_send(NativeOps.BRIDGE.bell.handle::Ptr{Cvoid})::Cint
+    @test outcome(naps_are_right) == 0
+    for meanwhile in (() -> Libc.systemsleep(0.001), () -> sleep(0.01), naps_are_right)
+        synchronize()
+        ring()
+        @test forked(naps_are_right, meanwhile) == 0
+        naps = @async naps_are_right()
+        @test timedwait(() -> istaskdone(naps), 120.0) == :ok && fetch(naps)
+    end
+end
+
+@testset "a fork just after a worker has woken the parent" begin
+    large = NativeOps.ones(600, 600)
+    @test all(_ -> (wait(large * large); forked(naps_are_right) == 0), 1:60)
 end

@@ -45,6 +45,7 @@ end
         ("late-hook", 1, 3, r"late: 2000"),
         ("inside", 4, 4, r"^$"),
         ("waiting", 1, 0, r"without waiting any longer for Callback"),
+        ("forgotten", 1, 0, r"ended without reporting a result"),
         ("spinning", 1, 0, r"holding up the exit"),
     ]
     children = [

@@ -13,6 +13,8 @@ use linux as system;
 #[cfg(not(target_os = "linux"))]
 use other as system;
 
+#[cfg(feature = "julia")]
+pub(crate) use system::separate_at_forks;
 pub(crate) use system::{
     available_bytes, check_library, parent_program, prefer_huge_pages, unpinned,
 };

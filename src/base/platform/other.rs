@@ -19,6 +19,10 @@ pub(crate) fn parent_program() -> Option<PathBuf> {
     None
 }
 
+/// A child on macOS does not inherit the event queue.
+#[cfg(feature = "julia")]
+pub(crate) fn separate_at_forks(_: std::ffi::c_int) {}
+
 /// macOS pins no thread to a core.
 pub(crate) fn unpinned<T>(start: impl FnOnce() -> T) -> T {
     start()

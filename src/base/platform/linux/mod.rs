@@ -2,12 +2,16 @@
 
 mod affinity;
 mod elf;
+#[cfg(feature = "julia")]
+mod forks;
 mod memory;
 
 use std::path::PathBuf;
 
 pub(crate) use affinity::unpinned;
 pub(crate) use elf::check_library;
+#[cfg(feature = "julia")]
+pub(crate) use forks::separate_at_forks;
 pub(crate) use memory::available_bytes;
 
 /// The file of the program that started this process.
