@@ -1,6 +1,8 @@
 # Everyday calls, each with the sizes of its arguments. `peers/sweep.py` has the same for PyTorch.
 # A size `n => count` stands for that many indices from 1 to `n`.
 
+using Statistics: var
+
 mish(v) = v * tanh(log1p(exp(v)))
 
 # The gradient of the sum of `f(x, others...)`, weighted by the last argument, by `x`.
@@ -45,7 +47,14 @@ const SWEEP = [
     ("softmax-$d" => ([SQUARE], x -> softmax(x; dims = d)) for d in 1:2)...,
     "sum-short" => ([(3, 262144)], x -> sum(x; dims = 1)),
     "concatenate" => ([TOKENS, TOKENS], vcat),
+    "stack" => ([SQUARE, SQUARE], (a, b) -> stack([a, b])),
+    "circshift" => ([CUBE], x -> circshift(x, (3, 3))),
     "bias" => ([SQUARE, (1024,)], (x, b) -> x .+ b'),
+    "bias-in-place" => ([SQUARE, (1024,), SQUARE], (x, b, y) -> y .= x .+ b'),
+    "repeat" => ([(256, 256)], x -> repeat(x, 4, 4)),
+    "clamp" => ([SQUARE], x -> clamp.(x, 0, 0.5f0)),
+    "variance" => ([SQUARE], x -> var(x; dims = 1)),
+    "tanh-float64" => ([SQUARE], x -> tanh.(Float64.(x))),
     "sine" => ([SQUARE], x -> sin.(x)),
     "power" => ([SQUARE], x -> abs.(x).^1.5f0),
     "elu" => ([SQUARE], x -> ifelse.(x .> 0, x, expm1.(x))),
@@ -53,12 +62,18 @@ const SWEEP = [
     "gelu-gradient" => ([SQUARE, SQUARE], by_first(exact_gelu)),
     "layernorm" => ([TOKENS, (384,), (384,)], normalised),
     "layernorm-gradient" => ([TOKENS, (384,), (384,), TOKENS], by_first(normalised)),
+    "groupnorm" => ([(32, 32, 64, 16), (64,), (64,)], (x, g, b) -> groupnorm(g, b, x, 8)),
     "lookup" => ([(384, 8192), 8192 => 1024], (table, ids) -> table[:, ids]),
     "lookup-gradient" => (
         [(384, 8192), 8192 => 1024, TOKENS],
         by_first((t, ids) -> t[:, ids]),
     ),
     "lookup-elements" => ([(65536,), 65536 => 65536], getindex),
+    "assign-columns" => (
+        [SQUARE, 1024 => 256, (1024, 256)],
+        (x, ids, columns) -> setindex!(x, columns, :, ids),
+    ),
+    "topk" => ([SQUARE], x -> topk(x, 5)[1]),
     "recurrent" => ([(256, 16), (256, 256), (256, 256), (256, 16)], recurrent_steps),
 ]
 

@@ -20,11 +20,10 @@ positions(x::NDArray) = LinearIndices(size(x))
 const FEW_POSITIONS = 4096
 
 function Base.getindex(x::NDArray{T}, at::NDArray{<:Union{Int32, Int64}, N}) where {T, N}
-    if length(at) > FEW_POSITIONS && device(at) == device(x)
-        offsets = at .- 1
-        if !maximum((offsets .< 0) .| (offsets .>= length(x)))[]
-            return builtin("take"; mode = :raise)(vec(x), offsets)::NDArray{T, N}
-        end
+    if length(at) > FEW_POSITIONS && device(at) == device(x) && !isempty(x)
+        least, most = minimum(at), maximum(at)
+        y = consuming(i -> builtin("take"; mode = :clip)(vec(x), i), at .- 1)::NDArray{T, N}
+        least[] >= 1 && most[] <= length(x) && return y
     end
     return elements_at(x, checked_indices(x, (at,)))
 end
@@ -52,7 +51,8 @@ elements_at(x::NDArray, indices::Tuple{Vararg{StridedIndex}}) = copy(subarray(x,
 
 function elements_at(x::NDArray{T}, indices::Tuple) where {T}
     dims = selected_size(indices)
-    return reshape(take_each(x, indices)::NDArray{T}, dims)::NDArray{T, length(dims)}
+    part = take_each(x, indices)::NDArray{T}
+    return consuming(y -> reshape(y, dims), part)::NDArray{T, length(dims)}
 end
 
 # The elements at `indices`, in order but under some other shape.
@@ -62,7 +62,9 @@ function take_each(@nospecialize(x::NDArray), @nospecialize(indices::Tuple))
     end
     part = addressed(x, Val(length(indices)))
     for (d, index) in enumerate(indices)
-        index isa Slice || (part = take(part, index isa Array ? index : collect(index), d))
+        index isa Slice && continue
+        along(y) = take(y, index isa Array ? index : collect(index), d)
+        part = part === x ? along(x) : consuming(along, part)
     end
     return part
 end
@@ -70,7 +72,7 @@ end
 # The slices of `x` along dimension `d` at the one-based positions `index`.
 function take(@nospecialize(x::NDArray), index::Array, d::Int)
     offsets = NDArray(Int64[i - 1 for i in vec(index)]; device = device(x))
-    return builtin("take"; axis = -d, mode = :raise)(x, offsets)
+    return consuming(i -> builtin("take"; axis = -d, mode = :raise)(x, i), offsets)
 end
 
 Base.copy(part::Gathered) = elements_at(parent(part), parentindices(part))
@@ -150,7 +152,11 @@ end
 
 # One call, which costs what it writes. The last of equal indices wins, in the gradient too.
 function scatter!(x::NDArray, values::NDArray, indices::Tuple)
-    places = convert(Vector{Int}, vec(positions(x)[indices...]))
-    @queue scatter(x, Bulk(places), values)::Nothing
+    # The leading dimensions that are written whole make runs, of which only the starts are listed.
+    is_partial(d) = !(indices[d] isa Slice && length(indices[d]) == size(x, d) > 0)
+    whole = something(findfirst(is_partial, eachindex(indices)), length(indices)) - 1
+    len = prod(d -> size(x, d), 1:whole; init = 1)
+    starts = positions(x)[fill(1:1, whole)..., indices[(whole + 1):end]...]
+    @queue scatter(x, Bulk(convert(Vector{Int}, vec(starts))), len, values)::Nothing
     return x
 end

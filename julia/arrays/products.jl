@@ -105,7 +105,8 @@ function inner_product(a::AbstractArray, b::AbstractArray)
     any(holds_elements, (a, b)) && return inner_product(join_elements(a), join_elements(b))
     T = product_type(a, b)
     return with_factors(wide(T), a, b) do left, right
-        as_ndarray(T, reduce_dims("sum", left .* reshape(right, size(left)), :))
+        terms = left .* reshape(right, size(left))
+        as_ndarray(T, consuming(y -> reduce_dims("sum", y, :), terms))
     end
 end
 

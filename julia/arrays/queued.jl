@@ -133,5 +133,5 @@ function queued(::typeof(Statistics.cov), a, b = a; dims = 1, corrected::Bool = 
 end
 
 function queued(::typeof(Statistics.cor), a, b = a; dims = 1)
-    return pairwise(x -> x ./ sqrt.(sum(abs2, x; dims = 1)), a, b, dims)
+    return pairwise(x -> x ./ reduce_dims("norm", x, 1), a, b, dims)
 end

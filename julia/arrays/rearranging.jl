@@ -1,17 +1,32 @@
 # Differentiable copies whose elements come from other places: joined, repeated, turned or sorted.
 
-# Base rearranges the positions, and the engine the elements.
-rearranged(f, x::NDArray, arguments...; kwargs...) = x[f(
-    collect(positions(x)),
-    arguments...;
-    kwargs...,
-)]
+Base.repeat(x::NDArray, counts::Integer...) = repeat(x; outer = counts)
 
-Base.repeat(x::NDArray, counts::Integer...) = rearranged(repeat, x, counts...)
-Base.repeat(x::NDArray; kwargs...) = rearranged(repeat, x; kwargs...)
+function Base.repeat(x::NDArray{T}; inner = nothing, outer = nothing) where {T}
+    # Base checks the counts, on an empty array.
+    few(counts) = counts === nothing ? nothing : map(n -> min(n, one(n)), Tuple(counts))
+    rank = ndims(repeat(trues(map(zero, size(x))); inner = few(inner), outer = few(outer)))
+    count(counts, d) = counts === nothing ? 1 : Int(get(Tuple(counts), d, 1))
+    # Each dimension becomes three, of which `x` fills the middle one.
+    from = [n for d in 1:rank for n in (1, size(x, d), 1)]
+    to = [n for d in 1:rank for n in (count(inner, d), size(x, d), count(outer, d))]
+    dims = ntuple(d -> prod(to[(3d - 2):3d]), rank)
+    return @queue repeat(x, from, to, dims)::NDArray{T, rank}
+end
 
 for Shifts in (Real, DimsInteger, AbstractVector{<:Integer})
-    @eval Base.circshift(x::NDArray, shifts::$Shifts) = rearranged(circshift, x, shifts)
+    @eval Base.circshift(x::NDArray, shifts::$Shifts) = shift_round(x, (shifts...,))
+end
+
+function shift_round(x::NDArray{T, N}, shifts::Tuple) where {T, N}
+    isempty(x) && return copy(x)
+    length(shifts) <= N ||
+        throw(ArgumentError("a $(summary(x)) cannot take $(length(shifts)) shifts"))
+    function sources(d::Int)
+        n, shift = size(x, d), Integer(get(shifts, d, 0))
+        return mod(shift, n) == 0 ? (:) : circshift(1:n, Int(mod(shift, n)))
+    end
+    return N == 0 ? copy(x) : x[ntuple(sources, Val(N))...]::NDArray{T, N}
 end
 
 Base.rotl90(x::NDMatrix) = reverse(x'; dims = 1)
@@ -38,28 +53,49 @@ end
 # Base joins arrays by copying each into a new one that is like the first.
 const Leading = Union{NDVector, NDMatrix, Row}
 
-# `arrays` joined along `dim` in one call, or `nothing` unless they are alike and fit together.
-function join_alike(T::Type, dim::Int, @nospecialize(arrays::Tuple))
-    x = first(arrays)
-    others(a) = Base.setindex(size(a), 0, dim)
+# `arrays` joined along `dim` in one call, or `nothing` unless they are alike and fit together. They
+# are stacked if `dim` is new, or follows their last.
+function join_alike(T::Type, dim, @nospecialize(arrays), is_new::Bool = false)
+    x = isempty(arrays) || !(dim isa Integer) ? nothing : first(arrays)
+    x isa NDArray{T} && 1 <= dim <= ndims(x) + 1 && ndims(x) > 0 || return nothing
+    stacks = is_new || dim > ndims(x)
+    others(a) = stacks ? size(a) : Base.setindex(size(a), 0, dim)
     is_alike(a) = typeof(a) === typeof(x) && !isempty(a) && others(a) == others(x)
-    x isa NDArray{T} && dim <= ndims(x) && all(is_alike, arrays) || return nothing
-    all(a -> device(a) == device(x), arrays) || return nothing
-    return builtin("Concat"; dim = ndims(x) - dim, num_args = length(arrays))(arrays...)
+    all(a -> is_alike(a) && device(a) == device(x), arrays) || return nothing
+    op = stacks ?
+        builtin("stack"; axis = ndims(x) + 1 - dim, num_args = length(arrays)) :
+        builtin("Concat"; dim = ndims(x) - dim, num_args = length(arrays))
+    return @queue invoke(operator_handle(op), arrays)::NDArray
 end
 
-for (dim, f) in enumerate((:typed_vcat, :typed_hcat))
+for (dim, (f, short)) in enumerate(((:typed_vcat, :vcat), (:typed_hcat, :hcat)))
     @eval function $f(::Type{T}, x::Leading, rest::AbstractVecOrMat...) where {T}
         joined = join_alike(T, $dim, (x, rest...))
-        joined === nothing || return joined::NDArray{T, ndims(x)}
+        joined === nothing || return joined::NDArray{T, max($dim, ndims(x))}
         join() = invoke($f, Tuple{Type{T}, Vararg{AbstractVecOrMat}}, T, x, rest...)
         return one_step(join, engine_arrays((x, rest...))...)
     end
+    @eval function Base.reduce(::typeof($short), xs::Vector{<:Union{NDVector, NDMatrix}})
+        general = Tuple{typeof($short), AbstractVector{<:AbstractVecOrMat}}
+        return @something(
+            join_alike(isempty(xs) ? Any : eltype(xs[1]), $dim, xs),
+            one_step(() -> invoke(reduce, general, $short, xs), xs...),
+        )
+    end
 end
 
-function Base.cat(x::NDArray, rest...; dims)
+function Base.cat(x::NDArray{T}, rest...; dims) where {T}
+    joined = join_alike(T, dims, (x, rest...))
+    joined === nothing || return joined
     join() = invoke(cat, Tuple{Vararg{Any}}, x, rest...; dims)
     return one_step(join, engine_arrays((x, rest...))...)
+end
+
+function Base.stack(xs::Vector{NDArray{T, N}}; dims = :) where {T, N}
+    return @something(
+        join_alike(T, dims isa Colon ? N + 1 : dims, xs, true),
+        one_step(() -> invoke(stack, Tuple{Any}, xs; dims), xs...),
+    )::NDArray{T, N + 1}
 end
 
 Base.hvncat(dim::Int, x::NDArray, rest...) = cat(x, rest...; dims = dim)

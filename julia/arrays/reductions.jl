@@ -11,11 +11,11 @@ axes_of(dims) = unique!(Int[axis_of(d) for d in (dims...,)])
 # The operator that reduces `dims`, which it keeps as ones, or for `:` everything to a vector of one
 # element. Equal extremes share their gradient, so that it still sums to one.
 @noinline function reducer(name::String, @nospecialize(dims))
-    attributes = Pair{String, String}[]
-    dims isa Colon ||
-        push!(attributes, "axis" => spell(axes_of(dims)), "keepdims" => "True")
-    name in ("max", "min") && push!(attributes, "__share_ties__" => "True")
-    return Operator(name, attributes, Ref(Handle(C_NULL)))
+    along = dims isa Colon ? (;) : (; axis = (axes_of(dims)...,), keepdims = true)
+    return builtin((
+        name,
+        name in ("max", "min") ? (; along..., __share_ties__ = true) : along,
+    ))
 end
 
 function reduce_dims(name::String, x::NDArray{T}, ::Colon) where {T}
@@ -51,7 +51,10 @@ reduced_count(x::NDArray, dims) = prod(
     init = 1,
 )
 
-Base.sum(x::NDArray; dims = :, init = nothing) = fold("sum", +, widened(x), dims, init)
+function Base.sum(x::NDArray; dims = :, init = nothing)
+    terms, total = widened(x), y -> fold("sum", +, y, dims, init)
+    return terms === x ? total(x) : consuming(total, terms)
+end
 
 function Base.prod(x::NDArray{T}; dims = :, init = nothing) where {T}
     return fold("prod", *, T == Bool ? x : widened(x), dims, init)
@@ -78,10 +81,55 @@ for (f, pick) in ((:maximum, :max), (:minimum, :min))
     end
 end
 
+for (f, extreme) in ((:argmax, :maximum), (:argmin, :minimum))
+    @eval function Base.$f(x::NDArray; dims = :)
+        is_simple = dims isa Colon || is_one_dimension(x, dims)
+        is_simple && length(x) > FEW_POSITIONS || return inspect_on_host($f, x; dims)
+        a, d = dims isa Colon ? (reshape(x, :), 1) : (x, dims)
+        offsets = one_step(() -> first_equal(a, $extreme(a; dims = d), d), x)
+        dims isa Colon && return keys(x)[only(offsets) + 1]
+        return [
+            keys(x)[Base.setindex(Tuple(i), offsets[i] + 1, d)...]
+            for i in CartesianIndices(offsets)
+        ]
+    end
+end
+
+# Whether the engine finds the extremes of `x` sooner than Julia would in a copy.
+is_worth_searching(x::NDArray) = length(x) > FEW_POSITIONS && !is_tracked(x)
+
+function Base.extrema(x::NDArray; kwargs...)
+    is_worth_searching(x) && isempty(kwargs) ||
+        return compute_on_host(extrema, x; kwargs...)
+    return map(getindex, one_step(() -> (minimum(x), maximum(x)), x))
+end
+
+for (f, extreme, locate) in ((:findmax, :maximum, :argmax), (:findmin, :minimum, :argmin))
+    @eval function Base.$f(x::NDArray; dims = :)
+        is_worth_searching(x) || return compute_on_host($f, x; dims)
+        best, at = one_step(() -> (read_values($extreme(x; dims)), $locate(x; dims)), x)
+        return dims isa Colon ? best[] : best, at
+    end
+end
+
+# How far along dimension `d` each lane of `x` first has its element of `wanted`, by `isequal`.
+function first_equal(x::NDArray{T, N}, wanted::NDArray, d::Integer) where {T, N}
+    hits = T <: AbstractFloat ?
+        (x .== wanted) .& (signbit.(x) .== signbit.(wanted)) .| isnan.(x) :
+        x .== wanted
+    locate = builtin("_npi_argmax"; axis = axis_of(d), keepdims = true)
+    return read_values(consuming(locate, hits)::NDArray{Int64, N})
+end
+
 Statistics.mean(x::ArrayOrGraph; dims = :) = reduce_dims("mean", floating(x), dims)
 
 for f in (:(Base.sum), :(Base.prod), :(Base.maximum), :(Base.minimum), :(Statistics.mean))
-    @eval $f(g, x::ArrayOrGraph; kwargs...) = $f(g.(x); kwargs...)
+    @eval function $f(g, x::ArrayOrGraph; kwargs...)
+        terms = Broadcast.broadcasted(g, x)
+        # Whoever has computed the terms already may still hold them.
+        terms isa Broadcasted || return $f(Broadcast.materialize(terms); kwargs...)
+        return consuming(y -> $f(y; kwargs...), Broadcast.materialize(terms))
+    end
 end
 
 # `finish` of the variance, which is a wide float until then.
@@ -96,7 +144,7 @@ function spread(
     return one_step(x, mean) do
         terms = as_ndarray(wide(R), x)
         centre = mean === nothing ? Statistics.mean(terms; dims) : mean
-        squares = sum(abs2, terms .- centre; dims)
+        squares = consuming(y -> sum(y; dims), abs2.(terms .- centre))
         as_ndarray(R, finish(squares ./ max(reduced_count(x, dims) - corrected, 0)))
     end
 end

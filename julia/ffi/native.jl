@@ -50,6 +50,7 @@ struct List
 end
 
 function List(@nospecialize(items))
+    items isa Vector{Any} || return List(vec(collect(Any, items))::Vector{Any})
     list = List(length(items), [word(nothing)], Any[])
     for item in items
         append_item!(list, item)
@@ -65,6 +66,13 @@ function append_item!(list::List, @nospecialize(item))
         push!(list.words, Word(TAG_HANDLE, 0, UInt(getfield(item, :pointer)::Ptr{Cvoid})))
     elseif item === nothing
         push!(list.words, word(nothing))
+    elseif item isa Symbol
+        push!(list.words, word(item))
+    elseif item isa Vector{Any}
+        push!(list.words, Word(TAG_TUPLE, length(item), 0))
+        for part in item
+            append_item!(list, part)
+        end
     elseif item isa Tuple || item isa Pair
         push!(list.words, Word(TAG_TUPLE, nfields(item), 0))
         for index in 1:nfields(item)
@@ -236,7 +244,7 @@ function queue(::Type{R}, f::Ptr{Cvoid}, args::Tuple, retry::Retry) where {R}
     end
     result = unpack(R, answer, object)
     sigatomic_end()
-    answer.attention == 0 || keep_pace()
+    answer.attention == 0 || keep_pace(f)
     return result
 end
 

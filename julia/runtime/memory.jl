@@ -6,11 +6,12 @@ function collect_garbage(full::Bool)
     return @native collected(full)::Bool
 end
 
-# Called when Rust reports a long queue, much new memory, a warning, or naive mode.
-@noinline function keep_pace()
+# Called when Rust reports a long queue, much new memory, a warning, or naive mode, after the call `f`.
+@noinline function keep_pace(f::Ptr{Cvoid} = C_NULL)
+    is_copying_in = f == cglobal(:nativeops_copy_in)
     log_staging()
     await_pace()
-    if (@native needs_collection()::Bool) && collect_garbage(false)
+    if (@native needs_collection(is_copying_in)::Bool) && collect_garbage(false)
         # Pacing counts only the results of queued calls, so their inputs may be what survived.
         in_callback() || await_queue()
         collect_garbage(true)
@@ -42,6 +43,15 @@ free!(x)
 function free!(x::AnyNDArray)
     @atomic x.mirror = nothing
     return release(x)
+end
+
+# `f(x)`, for a new array that nothing else holds. Its memory is reused without a collection.
+consuming(f::F, x) where {F} = f(x)
+
+function consuming(f::F, x::NDArray) where {F}
+    result = f(x)
+    result === x || free!(x)
+    return result
 end
 
 """

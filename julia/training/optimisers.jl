@@ -198,7 +198,10 @@ function pair_gradients(@nospecialize(params), @nospecialize(grads))
         param, (name, grad) = unwrapped(x), note::Pair{Symbol, Any}
         # A gradient that is a struct repeats itself wherever the parameters do.
         (grad === nothing || x isa Repeat && is_struct(grad)) && return false
-        if is_container(param) && is_container(grad) && fit_together(param, grad)
+        if param isa NDArray && grad isa NDArray
+            push!(found, NamedPair(name, param, grad))
+            return false
+        elseif is_container(param) && is_container(grad) && fit_together(param, grad)
             # A collection may be a selection of the parameters, but a struct has them all.
             (in_struct || !has_items(param)) && refuse_strays(name, param, grad)
             return true
@@ -268,7 +271,7 @@ function take_step!(optimiser::Optimiser, pairs::Vector{NamedPair})
     parameters = Any[]
     @lock STATE_LOCK for (; name, value, grad) in pairs
         known = Any[get(state, prefixed(prefix, name), nothing) for prefix in prefixes]
-        push!(parameters, (name, value, grad, filter!(!isnothing, known)))
+        push!(parameters, Any[name, value, grad, filter!(!isnothing, known)])
     end
     new_states = @queue update(rule(optimiser), parameters)::Vector{Any}
     @lock STATE_LOCK for (position, arrays) in new_states

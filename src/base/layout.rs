@@ -17,7 +17,7 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// Row-major order from the start of the buffer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn dense(shape: Shape) -> Layout {
         let mut strides = filled(0, shape.rank());
         let mut stride = 1;

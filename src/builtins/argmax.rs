@@ -4,7 +4,8 @@ use smallvec::smallvec;
 
 use super::axes::{at_least, collapse, resolve};
 use crate::base::{DType, Element, Error, Result, Shape, Spec, with_dtype};
-use crate::kernels::cpu::reduce::{Lanes, find_extreme};
+use crate::kernels::cpu::locate::find_extreme;
+use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cuda;
 use crate::operator::{Forward, Operator, Specs, Traits, known};
 use crate::storage::Scratch;

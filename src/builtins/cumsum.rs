@@ -21,6 +21,11 @@ pub(crate) struct Cumsum {
     pub(crate) backwards: bool,
 }
 
+#[inline(always)]
+fn in_order<I: DoubleEndedIterator>(items: I, backwards: bool, visit: impl FnMut(I::Item)) {
+    if backwards { items.rev().for_each(visit) } else { items.for_each(visit) }
+}
+
 /// Writes the running totals of each lane, from its end if `backwards`. `add` adds an element to a
 /// total, which may be wider, and gives the new total as an element.
 fn scan<T: Element, S: Copy + Default>(
@@ -33,18 +38,24 @@ fn scan<T: Element, S: Copy + Default>(
     let chunk = PIECE.next_multiple_of((len * inner).max(1));
     parallel_chunks(y, chunk, |index, part| {
         let (x, mut totals) = (&x[index * chunk..], vec![S::default(); inner]);
-        for matrix in (0..part.len()).step_by(len * inner) {
-            if inner == 1 {
-                let (cells, mut total) =
-                    (x[matrix..][..len].iter().zip(&mut part[matrix..][..len]), S::default());
-                let step = |(&x, y): (&T, &mut T)| *y = add(&mut total, x);
-                if backwards {
-                    cells.rev().for_each(step)
-                } else {
-                    cells.for_each(step)
+        if inner == 1 {
+            for (y, x) in part.chunks_mut(2 * len).zip(x.chunks(2 * len)) {
+                // Each addition waits for the one before, so a second lane costs little.
+                let ((y, other_y), (x, other_x)) = (y.split_at_mut(len), x.split_at(len));
+                let (cells, mut totals) = (x.iter().zip(y), [S::default(); 2]);
+                let mut step = |lane: usize, (&x, y): (&T, &mut T)| *y = add(&mut totals[lane], x);
+                if other_y.is_empty() {
+                    in_order(cells, backwards, |cell| step(0, cell));
+                    continue;
                 }
-                continue;
+                in_order(cells.zip(other_x.iter().zip(other_y)), backwards, |(first, second)| {
+                    step(0, first);
+                    step(1, second);
+                });
             }
+            return;
+        }
+        for matrix in (0..part.len()).step_by(len * inner) {
             totals.fill(S::default());
             for row in (0..len).map(|i| matrix + inner * if backwards { len - 1 - i } else { i }) {
                 let cells = totals.iter_mut().zip(&x[row..]).zip(&mut part[row..]);

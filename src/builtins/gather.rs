@@ -8,6 +8,7 @@ use super::axes::{at_least, collapse, lanes, mark, resolve};
 use crate::base::{DType, Element, Error, Phase, Result, Shape, Spec, Tensor, with_dtype};
 use crate::kernels::cpu::copy::fill;
 use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cpu::simd::{best, vectorise};
 use crate::kernels::cuda::gather::{Mode, Selection, one_hot};
 use crate::ndarray::NDArray;
 use crate::operator::{Forward, Gradient, Operator, Signature, Slot, Specs, To, Traits, only};
@@ -80,6 +81,19 @@ impl Runs<'_> {
         }
     }
 
+    /// Fills `y` with the output from element `start` on, where each index takes one element of a row.
+    fn take_elements<T: Copy>(&self, x: &[T], start: usize, y: &mut [T]) {
+        let count = self.positions.len();
+        let mut rows = x.chunks_exact(self.lanes.len).skip(start / count);
+        let mut fill = |y: &mut [T], positions: &[usize]| {
+            let row = rows.next().unwrap_or_default();
+            y.iter_mut().zip(positions).for_each(|(y, &at)| *y = row[at]);
+        };
+        let (first, rest) = y.split_at_mut(y.len().min(count - start % count));
+        fill(first, &self.positions[start % count..]);
+        rest.chunks_mut(count).for_each(|y| fill(y, &self.positions));
+    }
+
     /// Where in the input run `index` starts.
     fn start(&self, index: usize) -> usize {
         let (Lanes { len, inner, .. }, count) = (self.lanes, self.positions.len());
@@ -143,7 +157,11 @@ impl Gather {
         };
         let indices = integers(indices);
         // The top bit of one of these is set if an index is outside.
-        let flags = indices.iter().fold(0, |any, &index| any | index | (n - 1).wrapping_sub(index));
+        let flags = vectorise(
+            best(),
+            #[inline(always)]
+            || indices.iter().fold(0, |any, &index| any | index | (n - 1).wrapping_sub(index)),
+        );
         let positions = match indices {
             Cow::Borrowed(indices) if flags >= 0 => bytemuck::cast_slice(indices).into(),
             _ => indices.iter().copied().map(place).collect::<Result<_>>()?,
@@ -192,9 +210,8 @@ impl Operator for Gather {
         with_dtype!(run.inputs[0].dtype(), T => {
             let x = run.inputs[0].slice::<T>();
             parallel_chunks(run.outputs[0].slice_mut::<T>(), group * runs.len, |piece, part| {
-                if runs.form == Form::Take && (runs.lanes.outer, runs.lanes.inner) == (1, 1) {
-                    let positions = &runs.positions[piece * group..];
-                    return part.iter_mut().zip(positions).for_each(|(y, &at)| *y = x[at]);
+                if runs.form == Form::Take && runs.lanes.inner == 1 {
+                    return runs.take_elements(x, piece * group, part);
                 }
                 for (y, index) in part.chunks_exact_mut(runs.len).zip(piece * group..) {
                     match y {

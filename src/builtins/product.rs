@@ -14,7 +14,8 @@ use crate::ndarray::NDArray;
 use crate::operator::{Forward, Gradient, Op, Operator, Signature, Slot, Specs, To};
 use crate::operator::{Traits, expect, known};
 
-const TRAITS: Traits = Traits { gpu: true, half_on_gpu: true, ..Traits::FLOAT };
+/// Up to two matrices of 64 by 64, a product takes no longer than handing it to a thread and back.
+const TRAITS: Traits = Traits { tiny: 3 * 64 * 64, gpu: true, half_on_gpu: true, ..Traits::FLOAT };
 
 /// The operator and the inputs for `dot(lhs, rhs)`. The transpose of a contiguous matrix is
 /// multiplied where it lies, and gets a gradient that is laid out like that matrix.

@@ -23,7 +23,7 @@ pub(crate) enum Axes {
 pub(crate) struct Reduce {
     pub(crate) name: &'static str,
     pub(crate) fold: Fold,
-    /// Whether a sum is divided by the number of its terms.
+    /// Whether a `Sum` or a `Norm1` is divided by the number of its terms.
     pub(crate) mean: bool,
     pub(crate) axes: Axes,
     pub(crate) keepdims: bool,
@@ -34,6 +34,12 @@ pub(crate) struct Reduce {
 }
 
 impl Reduce {
+    /// A fold along `axes`, or with `mean` their mean, as a part of another operator.
+    pub(crate) fn along(fold: Fold, mean: bool, axes: &[usize], keepdims: bool) -> Reduce {
+        let axes = Axes::Only(axes.iter().map(|&axis| axis as isize).collect());
+        Reduce { name: "reduce", fold, mean, axes, keepdims, share_ties: true, least_rank: 0 }
+    }
+
     pub(crate) fn marks(&self, shape: &Shape) -> Result<Marks> {
         match &self.axes {
             Axes::Only(axes) => mark(axes, shape),
@@ -48,24 +54,30 @@ fn terms(shape: &Shape, marks: &[bool]) -> usize {
 }
 
 /// The means of `x` along the marked axes. Integers are added as `f64`, so that they cannot wrap.
-fn mean(x: &Tensor, marks: &[bool], y: &mut TensorMut) -> Result<()> {
+/// So are the `Float32` sums that may have overflowed.
+fn mean(fold: Fold, x: &Tensor, marks: &[bool], y: &mut TensorMut) -> Result<()> {
     let count = terms(x.shape(), marks);
     if x.dtype().is_float() || count <= 1 {
-        reduce(Fold::Sum, x, marks, y)?;
+        reduce(fold, x, marks, y)?;
         with_dtype!(y.dtype(), T => {
             let sums = y.slice_mut::<T>().iter_mut().filter(|_| count != 1);
             sums.for_each(|y| *y = T::from_f64(y.to_f64() / count as f64));
         });
-        return Ok(());
+        // This form of the test vectorises.
+        let are_finite = |y: &[f32]| y.iter().fold(true, |all, y| all & y.is_finite());
+        if count <= 1 || y.dtype() != DType::F32 || are_finite(y.slice_mut()) {
+            return Ok(());
+        }
     }
     with_dtype!(y.dtype(), T => {
         let terms: Vec<f64> = x.slice::<T>().iter().map(|x| x.to_f64()).collect();
         let mut sums = vec![0.0; y.shape().count()];
         if !sums.is_empty() {
-            reduce_f64(Fold::Sum, &terms, x.shape(), marks, &mut sums)?;
+            reduce_f64(fold, &terms, x.shape(), marks, &mut sums)?;
         }
         let cells = y.slice_mut::<T>().iter_mut().zip(sums);
-        cells.for_each(|(y, sum)| *y = T::from_f64(sum / count as f64));
+        let open = cells.filter(|(y, _)| !(T::DTYPE.is_float() && y.to_f64().is_finite()));
+        open.for_each(|(y, sum)| *y = T::from_f64(sum / count as f64));
     });
     Ok(())
 }
@@ -125,7 +137,7 @@ impl Operator for Reduce {
             let divisor = if self.mean { terms(x.shape(), &marks) } else { 1 };
             return cuda::reduce(gpu, self.fold, x, &marks, y, divisor);
         }
-        if self.mean { mean(x, &marks, y) } else { reduce(self.fold, x, &marks, y) }
+        if self.mean { mean(self.fold, x, &marks, y) } else { reduce(self.fold, x, &marks, y) }
     }
 
     fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
@@ -147,10 +159,11 @@ impl Operator for Reduce {
         let spread = crate::base::Layout::dense(kept).broadcast_to(x.shape())?;
         let rows = crate::kernels::cpu::rows::Rows::new(&[x.layout(), &spread]);
         let mut results = Vec::with_capacity(x.shape().count());
-        rows.for_each(0..x.shape().count(), |at, len| -> Result<()> {
-            results.extend((0..len).map(|i| at[1] as usize + i * rows.steps()[1] as usize));
-            Ok(())
-        })?;
+        if x.shape().count() > 0 {
+            rows.walk(0).advance(x.shape().count(), |[_, at], len| {
+                results.extend((0..len).map(|i| at as usize + i * rows.steps()[1] as usize));
+            });
+        }
         let Some(dx) = &mut run.in_grads[0] else { return Ok(()) };
         with_float!(x.dtype(), T => {
             let (x, dx) = (x.slice::<T>(), dx.slice_mut::<T>());
@@ -173,14 +186,12 @@ impl Operator for Reduce {
         let marks = self.marks(shape)?;
         let kept = collapse(shape, &marks, true);
         let dy = cx.reshape(&step.out_grad(0)?, kept.clone())?;
+        let count = terms(shape, &marks) as f64;
+        let dy = if self.mean { SCALED.apply(cx, &[dy], &[count.recip()])? } else { dy };
         let y = || cx.reshape(step.output(0)?, kept.clone());
         let dx = match self.fold {
             Fold::Product => return step.queue_backward(),
-            Fold::Sum => {
-                let count = terms(shape, &marks) as f64;
-                let dy = if self.mean { SCALED.apply(cx, &[dy], &[count.recip()])? } else { dy };
-                dy.view(dy.layout().broadcast_to(shape)?)
-            }
+            Fold::Sum => dy.view(dy.layout().broadcast_to(shape)?),
             Fold::Max | Fold::Min => {
                 let test = if self.share_ties { &TIED } else { &EQUAL };
                 let hits = evaluate(cx, test, &[step.input(0)?.clone(), y()?])?;

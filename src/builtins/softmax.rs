@@ -51,8 +51,7 @@ impl Operator for Softmax {
             );
         }
         with_float!(x.dtype(), T => {
-            softmax::<T>(x.slice(), y.slice_mut(), lanes(self.axis, x.shape())?, self.scale as T, self.log);
-            Ok(())
+            softmax::<T>(x.slice(), y.slice_mut(), lanes(self.axis, x.shape())?, self.scale as T, self.log)
         })
     }
 
@@ -69,8 +68,7 @@ impl Operator for Softmax {
             return cuda::softmax(gpu, (&y, Some(&dy)), dx, lanes, self.scale, self.log);
         }
         with_float!(y.dtype(), T => {
-            softmax_backward::<T>(y.slice(), dy.slice(), dx.slice_mut(), lanes, self.scale as T, self.log);
-            Ok(())
+            softmax_backward::<T>(y.slice(), dy.slice(), dx.slice_mut(), lanes, self.scale as T, self.log)
         })
     }
 

@@ -69,7 +69,7 @@ impl Word {
         Ok(unsafe { &*handle })
     }
 
-    #[inline]
+    #[inline(always)]
     fn content(self) -> Result<Content> {
         self.live_handle()?.content()
     }
@@ -82,9 +82,9 @@ impl Word {
     }
 
     /// The context that this word, the calling task's context handle, stands for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn context(self) -> Result<Context> {
-        if self.tag == tag::NOTHING { Ok(Context::default()) } else { self.inner_context() }
+        Ok(if self.tag == tag::NOTHING { Context::default() } else { self.inner_context()? })
     }
 
     fn inner_context(self) -> Result<Context> {
@@ -155,7 +155,7 @@ macro_rules! from_julia {
     ($($(#[$doc:meta])* $t:ty: |$arguments:ident| $body:expr;)*) => {$(
         $(#[$doc])*
         impl FromJulia for $t {
-            #[inline]
+            #[inline(always)]
             fn from_julia($arguments: &mut Arguments) -> Result<Self> {
                 $body
             }
@@ -177,15 +177,19 @@ from_julia! {
     DType: |a| DType::from_code(i64::from_julia(a)?).ok_or_else(|| mismatch("an element type"));
     Device: |a| Device::from_code(i64::from_julia(a)?).ok_or_else(|| mismatch("a device"));
     /// Dimensions in Julia's order, with nothing for a length that the data decides.
-    Shape: |a| a.items(|items, rank| {
-        let mut shape = Shape::ones(rank);
-        for n in shape.iter_mut().rev() {
-            *n = Option::from_julia(items)?.unwrap_or(Shape::UNKNOWN);
-        }
+    Shape: |a| {
+        let mut shape = Shape::default();
+        a.items(|items, rank| {
+            shape = Shape::ones(rank);
+            for n in shape.iter_mut().rev() {
+                *n = Option::from_julia(items)?.unwrap_or(Shape::UNKNOWN);
+            }
+            Ok(())
+        })?;
         Ok(shape)
-    });
+    };
     /// An element type, dimensions, and for a sparse array its storage.
-    Spec: |a| a.items(|items, count| {
+    Spec: |a| a.items(#[inline(always)] |items, count| {
         let dense = Spec::new(DType::from_julia(items)?, Shape::from_julia(items)?);
         Ok(if count > 2 { dense.stored_as(Storage::from_julia(items)?) } else { dense })
     });
@@ -316,15 +320,16 @@ impl<T: FromJulia> FromJulia for Vec<T> {
 }
 
 impl<T: FromJulia, const N: usize> FromJulia for SmallVec<[T; N]> {
-    #[inline]
+    #[inline(always)]
     fn from_julia(arguments: &mut Arguments) -> Result<Self> {
+        let mut list = SmallVec::new();
         arguments.items(|items, count| {
-            let mut list = SmallVec::new();
             for _ in 0..count {
                 list.push(T::from_julia(items)?);
             }
-            Ok(list)
-        })
+            Ok(())
+        })?;
+        Ok(list)
     }
 }
 

@@ -94,9 +94,12 @@ fn function<'a>(name: &str, args: &[Expr<'a>], result: DType) -> Option<Expr<'a>
         ("div" | "fld" | "rem" | "mod", &[a, b]) => division(name, a, b, result),
         ("min", &[a, b]) => promoted(a, b).min(promoted(b, a)),
         ("max", &[a, b]) => promoted(a, b).max(promoted(b, a)),
-        ("clamp", &[x, low, high]) => x
-            .gt(high)
-            .select(high.convert(result), x.lt(low).select(low.convert(result), x.convert(result))),
+        ("clamp", &[x, low, high]) => {
+            let [y, least, most] = [x, low, high].map(|value| value.convert(result));
+            // No float lies between a bound and its rounding, and one type lets the loops be joined.
+            let is_below = if x.dtype().is_float() { y.lt(least) } else { x.lt(low) };
+            x.gt(high).select(most, is_below.select(least, y))
+        }
         ("ifelse", &[condition, a, b]) => condition.select(a, b),
         ("abs", &[x]) => x.abs(),
         ("abs2", &[x]) => x * x,

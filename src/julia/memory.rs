@@ -19,6 +19,9 @@ const HANDLE_BYTES: usize = 512;
 /// How much may be allocated between quick collections, at least. Blocks that come back within
 /// this are likely to be still in cache.
 const QUICK_STEP: usize = 16 << 20;
+/// How much more a copy from Julia may allocate before it collects. Its source is still in use and
+/// would survive, and Julia answers much surviving memory with a full collection.
+const COPY_SLACK: usize = 64 << 20;
 /// How much may survive quick collections before a full one, beyond doubling.
 const FULL_STEP: usize = 128 << 20;
 
@@ -44,17 +47,17 @@ fn pressure() -> usize {
     live_bytes() + HANDLE_BYTES * keeper::count()
 }
 
-fn needs_collection() -> bool {
-    pressure() > NEXT_QUICK.load(Relaxed)
+fn needs_collection(slack: usize) -> bool {
+    pressure() > NEXT_QUICK.load(Relaxed) + slack
 }
 
 pub(super) fn needs_attention() -> bool {
-    needs_collection() || has_warnings() || Engine::global().is_ok_and(Engine::needs_pacing)
+    needs_collection(0) || has_warnings() || Engine::global().is_ok_and(Engine::needs_pacing)
 }
 
 export! {
-    fn nativeops_needs_collection() -> bool {
-        Ok(needs_collection())
+    fn nativeops_needs_collection(is_copying_in: bool) -> bool {
+        Ok(needs_collection(if is_copying_in { COPY_SLACK } else { 0 }))
     }
 
     /// Sets the next limits after a collection, and says whether a full one should follow.

@@ -39,7 +39,7 @@ macro_rules! to_julia {
     ($($(#[$doc:meta])* $t:ty: |$value:pat_param| $body:expr;)*) => {$(
         $(#[$doc])*
         impl ToJulia for $t {
-            #[inline]
+            #[inline(always)]
             fn to_julia(self) -> Reply {
                 let $value = self;
                 $body

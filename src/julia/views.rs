@@ -7,6 +7,7 @@ use super::arguments::Bulk;
 use super::export;
 use crate::base::{Device, Result, Shape, Spec};
 use crate::builtins::nonzero::NonZero;
+use crate::builtins::rearrange::{Plan, unary};
 use crate::engine::{Blocking, Engine};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Op, To, only};
@@ -47,6 +48,12 @@ export! {
         reshape(&cx, &x.view(layout), shape)
     }
 
+    /// `x`, seen with the shape `from`, is broadcast to `to`, and seen with the shape `result`.
+    fn nativeops_repeat(cx, x: NDArray, from: Shape, to: Shape, result: Shape) -> NDArray {
+        let plan = move |_: &Shape| Ok(Plan::Repeat { from: from.clone(), to: to.clone(), result: result.clone() });
+        cx.invoke(&unary("repeat", plan)?, &[x], To::New).map(only)
+    }
+
     fn nativeops_element(x: NDArray, index: usize) -> NDArray {
         Ok(x.view(x.layout().element(index)?))
     }
@@ -82,12 +89,13 @@ export! {
         cx.assign(&target, &source)
     }
 
-    /// Writes `values` to the elements at `positions`, which are `Int64`s that count from one.
-    fn nativeops_scatter(cx, target: NDArray, positions: Bulk, values: NDArray) {
-        let positions: Vec<usize> = positions.with(size_of::<i64>() * values.shape().count(), |bytes| {
+    /// Writes `values` to runs of `len` elements. They start at `positions`, which are `Int64`s that
+    /// count from one.
+    fn nativeops_scatter(cx, target: NDArray, positions: Bulk, len: usize, values: NDArray) {
+        let positions: Vec<usize> = positions.with(size_of::<i64>() * values.shape().count() / len, |bytes| {
             bytes.as_chunks().0.iter().map(|&bytes| usize::from_ne_bytes(bytes).wrapping_sub(1)).collect()
         })?;
-        crate::builtins::scatter(&cx, &target, positions.into_iter(), &values)
+        crate::builtins::scatter(&cx, &target, (&positions, len), &values)
     }
 
     /// The zero-based positions at which the vector `mask` is true, as a matrix of one column.

@@ -140,7 +140,23 @@ impl<'a> Value<'a> {
 
     /// The indices that sort each lane along `axis`. Equal elements keep their order.
     pub(crate) fn order(self, axis: usize, descending: bool) -> Result<Self> {
-        let last = self.rank() - 1;
-        self.to.call(Order { descending }, &[self.move_axis(axis, last)?])?.move_axis(last, axis)
+        self.order_first(axis, descending, None)
+    }
+
+    /// The first `count` of those indices, or all.
+    pub(crate) fn order_first(
+        self,
+        axis: usize,
+        descending: bool,
+        count: Option<usize>,
+    ) -> Result<Self> {
+        let (last, len) = (self.rank() - 1, self.shape()[axis]);
+        if let Some(k) = count.filter(|&k| k > len) {
+            return Err(Error::shape(format!(
+                "k is {k}, but there are only {len} elements to take from"
+            )));
+        }
+        let op = Order { descending, count };
+        self.to.call(op, &[self.move_axis(axis, last)?])?.move_axis(last, axis)
     }
 }

@@ -6,7 +6,7 @@ use crate::builtins::argmax::Locate;
 use crate::builtins::cumsum::Cumsum;
 use crate::builtins::elementwise::{Elementwise, Formula, Kind, Rule, gelu};
 use crate::builtins::product::Dot;
-use crate::builtins::reduce::{Axes, Reduce};
+use crate::builtins::reduce::Reduce;
 use crate::builtins::softmax::Softmax;
 use crate::kernels::cpu::reduce::Fold;
 use crate::kernels::expr::Func;
@@ -139,10 +139,7 @@ impl<'a> Value<'a> {
     }
 
     fn fold(self, fold: Fold, mean: bool, axes: &[usize], keepdims: bool) -> Result<Self> {
-        let axes = Axes::Only(axes.iter().map(|&axis| axis as isize).collect());
-        let op =
-            Reduce { name: "reduce", fold, mean, axes, keepdims, share_ties: true, least_rank: 0 };
-        self.to.call(op, &[self])
+        self.to.call(Reduce::along(fold, mean, axes, keepdims), &[self])
     }
 
     /// Folds along `axes`. The extreme of nothing is the opposite end of the type's range.

@@ -17,6 +17,7 @@ mod attention;
 mod boxes;
 mod constant;
 mod einsum;
+mod empty;
 mod host;
 mod indexing;
 mod loops;
@@ -43,6 +44,7 @@ use crate::operator::{Arrays, Context, Names, Op, Operator, Signature, Specs, Tr
 pub(crate) use boxes::{Survivors, overlap, suppress};
 pub(crate) use constant::Constant;
 pub(crate) use einsum::einsum;
+pub(crate) use empty::Empty;
 pub(crate) use loops::Turn;
 pub(crate) use math::map;
 pub(crate) use recurrent::{Activation, CellKind, Recurrence};
@@ -317,15 +319,14 @@ impl Lowering {
         op.signature().check_arity(inputs.len())?;
         let specs = op.infer(&mut Vec::from_iter(inputs.iter().map(|x| Some(x.spec()))))?;
         specs.iter().try_for_each(|spec| spec.bytes().map(drop))?;
+        if specs.iter().all(|spec| spec.shape.count() == 0) {
+            return specs.into_iter().map(|spec| self.empty(spec, inputs)).collect();
+        }
         let constants: Option<Vec<_>> = inputs.iter().map(|x| x.known().constant).collect();
         let is_small = specs.iter().all(|spec| spec.shape.count() <= MOST_FOLDED);
-        let folded = if specs.iter().all(|spec| spec.shape.count() == 0) {
-            specs.iter().map(|spec| Constant::new(spec.clone(), |_| Ok(())).ok()).collect()
-        } else {
-            constants
-                .filter(|_| is_small && !self.keeps_calls)
-                .and_then(|inputs| constant::fold(&op, &inputs, &specs))
-        };
+        let folded = constants
+            .filter(|_| is_small && !self.keeps_calls)
+            .and_then(|inputs| constant::fold(&op, &inputs, &specs));
         if let Some(outputs) = folded {
             return outputs.into_iter().map(|output| self.constant(output)).collect();
         }
@@ -432,6 +433,9 @@ impl Value<'_> {
     /// The elements. What is computed from them is a constant to a gradient. A recipe must pass the
     /// error on.
     pub(crate) fn read(self) -> Result<Constant> {
+        if self.count() == 0 {
+            return Constant::empty(self.spec());
+        }
         let constant = self.known().constant.or_else(|| self.to.readings.get(&self.id).cloned());
         constant.ok_or_else(|| self.to.stop_at(End::Reads(self.id)))
     }

@@ -1,14 +1,18 @@
 //! Calling a composite operator that reads values, a piece at a time.
 
-use std::collections::HashMap;
+use std::any::Any;
+use std::collections::{HashMap, HashSet};
 
 use smallvec::smallvec;
 
-use super::{Composite, Constant, End, Known, Lowering, Unbound, needs_values};
+use super::{Call, Composite, Constant, End, Known, Lowering, Unbound, needs_values};
 use crate::base::{Layout, Result, Shape, Spec};
+use crate::builtins::rearrange::{Plan, Rearrange};
 use crate::kernels::copy;
 use crate::ndarray::NDArray;
-use crate::operator::{Arrays, Context, Forward, Op, Operator, Specs, To, Traits, known, only};
+use crate::operator::{
+    Arrays, Context, Forward, Op, Operator, Slot, Specs, To, Traits, known, only,
+};
 
 /// Copies an array to a vector whose length is left to the data. Whoever has waited for that length
 /// has also waited for the elements.
@@ -73,10 +77,50 @@ impl Stepwise {
         let mut call = Stepwise::new(op, inputs.iter().cloned().map(Input::Array))?;
         let End::Outputs(outputs) = call.lowering.advance(op)? else { return Err(needs_values()) };
         let cx = Context { device: cx.common_device(inputs.iter())?, ..cx.clone() };
-        cx.one_step(inputs, |cx| {
-            call.queue_calls(&cx.lazy())?;
-            outputs.iter().map(|&y| cx.copy(&call.array(cx, y)?)).collect()
-        })
+        cx.one_step(inputs, |cx| call.finish(cx, &outputs))
+    }
+
+    /// The shape that `call` gives to its input, if a view can do that. A gradient must not come to
+    /// keep a view of the caller's array, which may be changed afterwards.
+    fn reshapes(&self, cx: &Context, call: &Call) -> Option<Shape> {
+        let (op, &[x]) = ((&*call.op as &dyn Any).downcast_ref::<Rearrange>()?, &call.inputs[..])
+        else {
+            return None;
+        };
+        let shape = &self.lowering.values.borrow()[x].spec.shape;
+        let Ok(Plan::Reshape(shape)) = (op.planner)(shape, shape) else { return None };
+        (x >= self.op.inputs || !cx.may_be_recorded()).then_some(shape)
+    }
+
+    /// Queues the last calls, and gives each output as an array that nothing else reads or holds.
+    fn finish(&mut self, cx: &Context, outputs: &[usize]) -> Result<Arrays> {
+        let (calls, mut readers) = (self.lowering.calls.borrow(), HashMap::<usize, usize>::new());
+        for &value in calls.iter().flat_map(|call| &call.inputs).chain(outputs) {
+            *readers.entry(value).or_default() += 1;
+        }
+        let mut unshared = HashSet::new();
+        for call in calls.iter() {
+            let is_new = self.reshapes(cx, call).is_none() || unshared.contains(&call.inputs[0]);
+            let is_kept = |slot| {
+                let wanted = vec![true; call.inputs.len()];
+                call.op.keeps(slot, &wanted) || call.op.keeps_if_nested(slot)
+            };
+            for (index, y) in call.outputs.clone().enumerate() {
+                if is_new
+                    && readers.get(&y) == Some(&1)
+                    && !(cx.may_be_recorded() && is_kept(Slot::Output(index)))
+                {
+                    unshared.insert(y);
+                }
+            }
+        }
+        drop(calls);
+        self.queue_calls(&cx.lazy())?;
+        let result = |y: &usize| match self.array(cx, *y)? {
+            array if unshared.contains(y) => Ok(array),
+            array => cx.copy(&array),
+        };
+        outputs.iter().map(result).collect()
     }
 
     fn array(&self, cx: &Context, value: usize) -> Result<NDArray> {
@@ -104,23 +148,18 @@ impl Stepwise {
                 self.awaited = None;
             }
             let end = self.lowering.advance(&self.op)?;
-            self.queue_calls(&cx.lazy())?;
             match end {
                 End::Reads(value) => {
+                    self.queue_calls(&cx.lazy())?;
                     let source = cx.on_host(&self.arrays[&value])?;
                     self.awaited = Some((value, only(cx.invoke(Reveal, &[source], To::New)?)));
                 }
                 End::Asks(unbound) => {
+                    self.queue_calls(&cx.lazy())?;
                     self.unbound = Some(unbound);
                     return Ok(None);
                 }
-                End::Outputs(outputs) => {
-                    // Each result is an array of its own.
-                    return outputs
-                        .iter()
-                        .map(|&y| cx.copy(&self.array(cx, y)?).map(Some))
-                        .collect();
-                }
+                End::Outputs(outputs) => return Ok(Some(self.finish(cx, &outputs)?.into_vec())),
             }
         }
     }
@@ -129,7 +168,11 @@ impl Stepwise {
         let mut calls = self.lowering.calls.take().into_iter();
         while let Some(call) = calls.as_slice().first() {
             let inputs: Result<Arrays> = call.inputs.iter().map(|&x| self.array(cx, x)).collect();
-            match inputs.and_then(|inputs| cx.invoke(&call.op, &inputs, To::New)) {
+            let queue = |inputs: Arrays| match self.reshapes(cx, call) {
+                Some(shape) => cx.reshape(&inputs[0], shape).map(|view| smallvec![view]),
+                None => cx.invoke(&call.op, &inputs, To::New),
+            };
+            match inputs.and_then(queue) {
                 Ok(outputs) => self.arrays.extend(call.outputs.clone().zip(outputs)),
                 Err(error) => {
                     self.lowering.calls.get_mut().extend(calls);

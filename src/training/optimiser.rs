@@ -8,10 +8,12 @@ use smallvec::SmallVec;
 use crate::base::wording::wording;
 use crate::base::{DType, Device, Error, Phase, Result, Spec, TensorMut};
 use crate::engine::{Access, Claims, Completion, Job};
+use crate::kernels::cpu::update::PIECE;
 use crate::kernels::update::Update;
 use crate::kernels::{cpu, cuda};
 use crate::ndarray::NDArray;
 use crate::operator::{Context, Traits, expect};
+use crate::pool::try_parallel_for;
 
 /// A rule that moves parameters against their gradients. The caller keeps each parameter's state.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -214,13 +216,35 @@ impl Optimiser {
     }
 }
 
-/// Updates contiguous parameters one after another, so that they may share storage.
+/// Updates contiguous parameters. If any share storage, it does so one after another.
 struct Step {
     optimiser: Optimiser,
     parameters: Vec<Parameter>,
 }
 
 impl Step {
+    fn are_apart(&self) -> bool {
+        let arrays = self.parameters.iter().flat_map(|p| p.state.iter().chain([&p.value]));
+        let mut written = Vec::from_iter(arrays.map(|array| array.var().id()));
+        written.sort_unstable();
+        written.is_sorted_by(|a, b| a < b)
+            && self.parameters.iter().all(|p| written.binary_search(&p.grad.var().id()).is_err())
+    }
+
+    /// Threads share the elements of a large parameter, and take small ones whole.
+    fn apply_all(&self) -> Result<()> {
+        let len = |parameter: &Parameter| parameter.value.shape().count();
+        let (small, large): (Vec<_>, Vec<_>) = self
+            .parameters
+            .iter()
+            .partition(|p| p.value.device() == Device::Cpu && len(p) <= PIECE);
+        if small.iter().copied().map(len).sum::<usize>() < 2 * PIECE || !self.are_apart() {
+            return self.parameters.iter().try_for_each(|parameter| self.apply(parameter));
+        }
+        try_parallel_for(small.len(), |index| self.apply(small[index]))?;
+        large.into_iter().try_for_each(|parameter| self.apply(parameter))
+    }
+
     fn apply(&self, parameter: &Parameter) -> Result<()> {
         // SAFETY: the task holds the parameter and its state for writing, and `queue` saw to it that
         // they overlap neither each other nor the gradient.
@@ -268,7 +292,7 @@ impl Job for Step {
             drop(self);
             return done.skip();
         }
-        let result = self.parameters.iter().try_for_each(|parameter| self.apply(parameter));
+        let result = self.apply_all();
         drop(self);
         done.finish(result);
     }

@@ -30,6 +30,23 @@ fn parameter(optimiser: Optimiser, value: &NDArray, grad: &NDArray) -> Parameter
     Parameter { name: "w".into(), value: value.clone(), grad: grad.clone(), state }
 }
 
+#[test]
+fn many_small_parameters_take_the_steps_that_each_would_alone() {
+    let cx = Context::default();
+    let grads = Vec::from_iter((0..40).map(|i| array(&[f64::from(i) - 7.0; 3000], DType::F64)));
+    for is_shared in [false, true] {
+        let own = Vec::from_iter(grads.iter().map(|_| array(&[1.0; 3000], DType::F64)));
+        let weights = if is_shared { vec![own[0].clone(); own.len()] } else { own };
+        let parameters = weights.iter().zip(&grads).map(|(w, grad)| parameter(PLAIN, w, grad));
+        PLAIN.queue(&cx, parameters.collect()).unwrap();
+        for (w, grad) in weights.iter().zip(&grads) {
+            let taken = if is_shared { &grads[..] } else { std::slice::from_ref(grad) };
+            let wanted = reference(PLAIN, 1.0, taken.iter().map(|grad| values(grad)[0]));
+            assert!(values(w) == [wanted; 3000]);
+        }
+    }
+}
+
 /// One weight after a step for each of `grads`.
 fn reference(optimiser: Optimiser, mut w: f64, grads: impl Iterator<Item = f64>) -> f64 {
     let (mut m, mut v) = (0.0, 0.0);

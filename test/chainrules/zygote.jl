@@ -42,6 +42,12 @@ import Zygote
         (ones(100),)
 end
 
+@testset "the function of a reduction is followed" begin
+    x = NDArray([1.0, -3, 2])
+    @test Array(Zygote.gradient(x -> maximum(abs, x)[], x)[1]) == [0, -1, 0]
+    @test Array(Zygote.gradient(x -> minimum(abs, x)[], x)[1]) == [1, 0, 0]
+end
+
 @testset "repeated indices add up" begin
     M = [1.0 2.0 3.0; 4.0 5.0 6.0; 7.0 8.0 9.0]
     slope(f, wrap) = Array(Zygote.gradient(w -> sum(abs2, Array(f(wrap(w)))), M)[1])

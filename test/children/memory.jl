@@ -20,6 +20,15 @@ status(key) = 1024 *
     return status("VmHWM") - before
 end
 
+# How many collections `f()` causes once it has been compiled.
+function collections(f)
+    f()
+    NativeOps.collect_garbage(true)
+    before = Base.gc_num().pause
+    f()
+    return Base.gc_num().pause - before
+end
+
 function repeatedly(f, x, count)
     for _ in 1:count
         x = f(x)
@@ -63,8 +72,13 @@ const small, large = NDArray(zeros(Float32, 16)), NDArray(zeros(Float32, 2^20))
         @test grown < 400 << 20
     end
 
-    # Queued calls hold their inputs, however small their results are.
+    # A copy leaves the collection to a later call, when its source may be garbage, but not for ever.
     batch = zeros(Float32, 2^20)
+    @test collections(() -> foreach(_ -> NDArray(batch), 1:10)) == 0
+    @test collections(() -> (foreach(_ -> NDArray(batch), 1:10); plus_one(small))) == 1
+    @test growth(() -> foreach(_ -> NDArray(batch), 1:300)) < 400 << 20
+
+    # Queued calls hold their inputs, however small their results are.
     growth(() -> wait(Head()(batch)))
     grown = growth(() -> foreach(_ -> Head()(batch), 1:300))
     println("300 inputs of 4 MB: ", grown >> 20, " MB")

@@ -68,6 +68,18 @@ NativeOps.forward(::Refused, (x,), (y,)) = launch!(AXPY, x, y, 1, 1; grid = 1, b
         @test Array.(pull!(kv, :w, [NDArray(a), on_gpu(a)])) == [-a, -a]
     end
 
+    @testset "indexed writes and joins" begin
+        for f in (
+                m -> (m[:, [3, 1, 3]] = 2m; m),
+                m -> (m[[2, 1], :] = m; m),
+                m -> (m[[6, 1]] = [7, 8]; m),
+                m -> stack([m, circshift(m, (1, 1))]; dims = 2),
+            )
+            y = f(on_gpu(a))
+            @test device(y) == gpu() && Array(y) == f(copy(a))
+        end
+    end
+
     @testset "to_device" begin
         w = NDArray(a)
         model = to_device(Ref((; w, same = w, flipped = w', x, plain = a)), gpu())[]

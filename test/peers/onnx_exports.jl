@@ -30,12 +30,13 @@ function shared(weights::Vector{Weight}, others::Vector{Weight})
 end
 
 # How often inference calls some operators, where the plan has recognised the layers. A GELU that is
-# left stands after a convolution, since a product applies its own.
+# left stands after a convolution, since a product applies its own. The speech model has four layer
+# norms and a group norm, which uses the same kernel.
 const RECOGNISED = Dict(
     "bert" => (attention = 2, softmax = 0, layer_norm = 5, matmul = 12, gelu = 0),
     "gpt2" => (attention = 2, softmax = 0, layer_norm = 5, matmul = 9),
     "llama" => (attention = 2, softmax = 0, matmul = 15),
-    "speech" => (attention = 1, softmax = 0, layer_norm = 4, gelu = 3),
+    "speech" => (attention = 1, softmax = 0, layer_norm = 5, gelu = 3),
     "vit" => (
         attention = 2,
         softmax = 0,

@@ -132,6 +132,108 @@ end
     @test only(pullback(adjoint, NDArray(v))[2](NDArray(v)')) == v
 end
 
+@testset "positions of extremes in a large array of $T" for T in (
+        Float32,
+        Float16,
+        Int8,
+        Bool,
+    )
+    a = T.(T == Bool ? rand(0:1, 70, 3, 40) : rand(-1:1, 70, 3, 40))
+    arrays = Any[a, vec(a)]
+    if T <: AbstractFloat
+        push!(arrays, a .* 0, ifelse.(rand(size(a)...) .< 0.02, T(NaN), a))
+    end
+    for b in arrays, f in (argmax, argmin), dims in (:, 1, 2, 3, (1, 3))
+        found, wanted = f(NDArray(b); dims), f(b; dims)
+        @test found == wanted && typeof(found) == typeof(wanted)
+    end
+    for b in arrays, f in (findmax, findmin), dims in (:, 2, (1, 3))
+        found, wanted = f(NDArray(b); dims), f(Array(b); dims)
+        @test isequal(found, wanted) && typeof(found) == typeof(wanted)
+    end
+    @test all(b -> isequal(extrema(NDArray(b)), extrema(b)), arrays)
+    @test extrema(NDArray(a); dims = 2) == extrema(a; dims = 2)
+    turned = NDArray(reshape(a, 70, :))'
+    @test argmax(turned) == argmax(Array(turned))
+end
+
+# Its dot expression is an array that it keeps.
+struct Held <: Function
+    values::NDArray
+end
+
+Broadcast.broadcasted(f::Held, ::NDArray) = f.values
+
+@testset "the terms of a sum are freed without a collection" begin
+    x = NativeOps.ones(1 << 18)
+    GC.gc()
+    synchronize()
+    before = memory_stats().live
+    totals = [sum(abs2, x)[], dot(x, x)[], maximum(identity, x)[]]
+    synchronize()
+    @test totals == [1 << 18, 1 << 18, 1] && memory_stats().live < before + (1 << 19)
+    @test sum(x)[] == 1 << 18
+    held = NDArray([1.0, 2.0])
+    @test sum(Held(held), x)[] == 3 && Array(held) == [1, 2]
+end
+
+@testset "a result that is freed leaves nothing behind" begin
+    table = @table m begin
+        m[:, [3, 1, 2]]
+        m[end:-1:1, [3, 1, 2]]
+        circshift(m, (1, 1))
+        stack([m, m])
+    end
+    x = NativeOps.ones(1 << 16, 3)
+    for (_, f) in table
+        GC.gc()
+        synchronize()
+        before = memory_stats().live
+        GC.enable(false)
+        free!(f(x))
+        synchronize()
+        grown = memory_stats().live - before
+        GC.enable(true)
+        @test grown < 1 << 16
+    end
+end
+
+@testset "elements are taken from many rows" begin
+    a = sample(7, 9000)
+    for rows in ([5], [7, 1, 7], rand(RNG, 1:7, 11))
+        @test Array(NDArray(a)[rows, :]) == a[rows, :]
+    end
+    places = rand(RNG, 1:9000, 40_000)
+    @test Array(NDArray(a')[places, 1:2]) == a'[places, 1:2]
+end
+
+@testset "clamp is Julia's at the edges in $T" for T in (Float16, Float32, Float64)
+    a = T[-Inf, -2, -0.0, 0, 0.25, 0.5, 2, 2048, 2052, 2^24, 2^24 + 2, 2^24 + 4, Inf, NaN]
+    for bounds in (
+            (0, T(0.5)),
+            (-0.0, 0.0),
+            (-1, 2^24 + 1),
+            (2049, 2^24 + 3),
+            (T(NaN), 1),
+            (4000, 2051),
+            (2^25, 2^24 + 3),
+        )
+        @test isequal(Array(clamp.(NDArray(a), bounds...)), clamp.(a, bounds...))
+    end
+end
+
+@testset "a repeat that is too large is refused at once" begin
+    @test_throws ArgumentError repeat(NDArray([1.0]), 2^62)
+    @test_throws ArgumentError repeat(NDArray([1.0]); inner = -1)
+end
+
+@testset "a NaN changes no other column's mean" begin
+    a = rand(Float32, 1000, 50)
+    clean = Array(mean(NDArray(a); dims = 1))
+    a[3, 1] = clean[1] = NaN
+    @test isequal(Array(mean(NDArray(a); dims = 1)), clean)
+end
+
 @testset "shapes, indices and reductions" begin
     plain = sample(2, 3)
     table = @table (x, m) begin
@@ -151,6 +253,21 @@ end
         [m; m]
         [plain m]
         cat(x, m; dims = 3)
+        cat(x, 2x, x[:, :, 1:1]; dims = 3)
+        cat(m, 2m; dims = 3)
+        cat(m, 2m; dims = 4)
+        cat(m, 2m; dims = (1, 2))
+        hcat(m[:, 1], m[:, 3])
+        stack([m, 2m, m])
+        stack([m', 2m']; dims = 2)
+        stack([m[1:0, :], m[1:0, :]]; dims = 1)
+        reduce(hcat, [m[:, 3], m[:, 1]])
+        reduce(vcat, [m, m[1:1, :], m[1:0, :]])
+        reduce(vcat, [m[:, 1], m[1, :]])
+        circshift(x, (1, -4, 8))
+        circshift(m', [0, 1])
+        circshift(m, 2)
+        circshift(m[1:0, :], (1, 1, 1))
         [m plain; plain m]
         [m m[:, 1]; m[1, :]' 1.0f0]
         [m;;; plain]
@@ -160,6 +277,10 @@ end
         rotr90(m)
         rot180(m)
         repeat(m, 2)
+        repeat(m, 1, 0, 2)
+        repeat(m'; inner = [2, 1], outer = (1, 3, 2))
+        repeat(m[:, 1]; inner = 3)
+        repeat(x; inner = (1, 2, 1, 2))
         zero(m)
         sum(x; dims = (1, 3))
         sum(m; dims = 3)
@@ -179,6 +300,9 @@ end
     @test_throws BoundsError x[3, 1]
     @test_throws BoundsError x[:, [1, 4]]
     @test_throws DimensionMismatch reshape(x, 4, 2)
+    @test_throws ArgumentError circshift(x, (1, 1, 1))
+    @test_throws DimensionMismatch stack([x, x'])
+    @test_throws ArgumentError stack([x, x]; dims = 4)
     @test_throws ArgumentError maximum(x[1:0, :])
     @test_throws ArgumentError sum(x; dims = 0)
 end
@@ -188,6 +312,17 @@ end
         (m[:, 2] = [7, 8]; m)
         (m[:, 2:3] = view(m, :, 1:2); m)
         (m[[1, 4, 1]] = [7, 8, 9]; m)
+        (m[:, [3, 1, 3]] = [5 6 7; 8 9 10]; m)
+        (m[:, [3, 1]] = view(m, :, 1:2); m)
+        (m[:, :, [1]] = 2m; m)
+        (m[:, [3, 2, 1]] = m; m)
+        (m[[2, 1], :] = view(m, :, :); m)
+        (vec(m)[[2, 3, 4, 5, 6, 1]] = vec(m); m)
+        (m[parentindices(view(zeros(1, 3), :, [3, 1]))...] = [7 8]; m)
+        (m[:, Int[]] = zeros(2, 0); m)
+        (m'[:, [2, 1]] = [5 6; 7 8; 9 10]; m)
+        (view(m, :, 2:3)[:, [2, 1]] = [5 6; 7 8]; m)
+        (view(m, 1:0, :)[:, [2, 1]] = zeros(0, 2); m)
         (m'[2:4] = [7, 8, 9]; m)
         (m[m .> 2] .= 0; m)
         (m[:, [3, 1]] .*= m[:, 2]; m)
@@ -204,7 +339,7 @@ end
         copyto!(m, [7, 8, 9])
         copyto!(m, 2, m, 1, 4)
     end
-    @test disagreements(table, Any[sample(2, 3)]) == []
+    @test disagreements(table, Any[Float32[1 3 2; 4 0 5]]) == []
     x = NDArray([1 2; 3 4])
     @test copyto!(zeros(5), x) == [1, 3, 2, 4, 0]
     @test fill!(x, typemax(Int64) - 1)[4] == typemax(Int64) - 1
@@ -269,8 +404,12 @@ end
         [m; 2 * m]
         (y = copy(m); y[[1, 2, 1]] = m[2, :]; y[4] = 0; y)
         (y = copy(m); y[:, [3, 1]] .*= m[:, 2]; y)
+        (y = copy(m); y[:, [3, 1, 3]] = m .* m; y)
         cumsum(m; dims = 2)
-        circshift(m, 1)
+        (y = copy(m); y[:, [2, 3, 1]] = y; y .* m)
+        circshift(m, (1, -1))
+        stack([m, m .* m]; dims = 2)
+        reduce(hcat, [m[:, 3], m[:, 1]])
         [m 2m; m m]
         triu(m)
         diff(m; dims = 2)

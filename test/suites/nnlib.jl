@@ -93,6 +93,113 @@ end
     end
 end
 
+@testset "a norm of huge numbers is that of small ones" begin
+    x, v, w = (Float32.(reshape(1.5 .+ sin.(k .* (1:240).^2), 15, 4, 4)) for k in 1:3)
+    g, b = NDArray(Float32[1, 2, 3, 4]), NDArray(Float32[4, 3, 2, 1])
+    for f in (
+            x -> groupnorm(g, b, x, 2; eps = 0),
+            x -> layernorm(g', b', x; dims = 2, eps = 0),
+            x -> layernorm(nothing, nothing, x; dims = (1, 3), eps = 0),
+            x -> layernorm(nothing, nothing, x; eps = 0),
+            x -> with_training(() -> batchnorm(g, b, x, zero(g), zero(g); eps = 0), true),
+            operator("L2Normalization"; eps = 0),
+            operator("LRN"; nsize = 3, alpha = 1, beta = 0.5, knorm = 0),
+        )
+        # None of these changes with `scale`.
+        function results(scale::Float32)
+            at, along = NDArray(x .* scale), NDArray(v .* scale)
+            slope(x) = only(gradient(x -> sum(f(x) .* w), x))
+            y, moved = pushforward(f, (at,), (along,))
+            curve, = gradient(x -> sum(slope(x) .* along), at)
+            return Any[
+                Array(y),
+                Array(moved),
+                Array(slope(at)) .* scale,
+                Array(curve) .* scale,
+            ]
+        end
+        @test agree(results(2.0f0^70), results(1.0f0), 1.0e-4)
+        # Here even the sums overflow.
+        @test Array(f(NDArray(x .* 2.0f0^126))) ≈ Array(f(NDArray(x)))
+    end
+    @test mean(NDArray(fill(2.0f0^127, 4)))[] == 2.0f0^127
+end
+
+@testset "a large offset costs a norm no digits" begin
+    for len in (7, 384, 5000)
+        @test iszero(Array(layernorm(nothing, nothing, NDArray(fill(1.234567f6, len, 3)))))
+        x = 4096 .+ Float32.(mod.((1:len).^2, 5)) .* ones(Float32, 1, 40)
+        g, w = NativeOps.randn(len), NativeOps.randn(len, 40)
+        function results(T)
+            loss(g, x) = sum(layernorm(g, g, x) .* NDArray{T}(w))
+            return Array.(gradient(loss, NDArray{T}(g), NDArray{T}(x)))
+        end
+        @test all(isapprox.(results(Float32), results(Float64); rtol = 1.0e-3))
+    end
+end
+
+@testset "the rows of large matrices give what their columns do: $dims" for dims in (
+        (200, 700, 2),
+        (50_001, 3, 1),
+        (129, 1100, 1),
+    )
+    x, w = (NDArray(randn(dims)) for _ in 1:2)
+    g, b = (NDArray(randn(dims[2])) for _ in 1:2)
+    turn(a) = permutedims(a, (2, 1, 3))
+    norm(g, b, x, d) = operator("LayerNorm"; axis = -d, output_mean_var = true)(x, g, b)
+    for layer in (
+            (g, b, x, d) -> softmax(x; dims = d) .* sum(g .* b),
+            (g, b, x, d) -> logsoftmax(x; dims = d) .* sum(g .* b),
+            (g, b, x, d) -> norm(g, b, x, d)[1],
+        )
+        y, back = pullback((g, b, x) -> layer(g, b, x, 2), g, b, x)
+        z, turned_back = pullback((g, b, x) -> turn(layer(g, b, turn(x), 1)), g, b, x)
+        for (found, expected) in zip((y, back(w)...), (z, turned_back(w)...))
+            @test Array(found) ≈ Array(expected) rtol = 1.0e-10
+        end
+    end
+    @test Array(norm(g, b, x, 2)[2]) ≈ sum(Array(x); dims = 2) / dims[2]
+end
+
+@testset "a layer's result is the caller's own" begin
+    x = NDArray(Float32[1 2; 3 5;;;])
+    y = upsample_nearest(x, (1,))
+    y .= 0
+    @test Array(x) == [1 2; 3 5;;;]
+    # A softmax needs its result for its gradient, so that one is a copy.
+    weights(x) = dot_product_attention(x, x, x)[2]
+    doubled(x) = (α = weights(x); α .*= 2; sum(abs2, α))
+    plain(x) = 4 * sum(abs2, weights(x))
+    @test Array(gradient(doubled, x)[1]) ≈ Array(gradient(plain, x)[1])
+    for f in (
+            h -> groupnorm(nothing, nothing, h, 1),
+            h -> layernorm(nothing, nothing, h; dims = (1, 2)),
+        )
+        in_place(x) = (h = copy(x); h .+= f(h); sum(abs2, h))
+        @test gradient(in_place, x)[1] ≈ gradient(x -> sum(abs2, x .+ f(x)), x)[1]
+    end
+end
+
+@testset "the gradient through an empty array is zero, with no warning" begin
+    g, x = NativeOps.ones(4), NativeOps.ones(4, 4, 0)
+    for f in (
+            (g, x) -> layernorm(g, nothing, x),
+            (g, x) -> layernorm(g, nothing, x; dims = 3),
+            (g, x) -> groupnorm(g, g, x, 2),
+            (g, x) -> logsumexp(x .* g; dims = 1),
+        )
+        net = f(Variable(:g), Variable(:x))
+        for h in (f, (g, x) -> net(; g, x))
+            @test size(@test_logs(only(gradient(x -> sum(h(g, x)), x)))) == size(x)
+            @test Array(@test_logs(only(gradient(g -> sum(h(g, x)), g)))) == zeros(4)
+        end
+        path = tempname()
+        save_onnx(path, net, (; g); x = size(x))
+        @test size(first(load_onnx(path))()) == size(f(g, x))
+    end
+    @test_logs (:warn, r"does not depend") gradient(_ -> sum(layernorm(g, g, x)), g)
+end
+
 @testset "indices" begin
     x = reshape(collect(1:12), 2, 3, 2)
     pairs = [(3, 1), (1, 2), (3, 1)]
@@ -115,6 +222,16 @@ end
     @test Array(scatter(+, Variable(:src), Variable(:idx))(; src, idx)) == [7, 0, 11]
     @test host(topk(Int8[1, 3, 3, 1], 3)) == [[3, 3, 1], [2, 3, 1]]
     @test host(topk(Int8[1, 3, 3, 1], 3; rev = false)) == [[1, 1, 3], [1, 4, 2]]
+    scores = Float32[
+        mod(i^2 + 7j, 41) == 0 ? NaN : mod(i * j, 53)
+        for i in 1:300, j in 1:40
+    ]
+    scores[:, 1], scores[:, 2] = 1:300, 300:-1:1
+    for k in (1, 7, 150, 151, 300), rev in (true, false)
+        wanted = stack(column -> sortperm(column; rev)[1:k], eachcol(scores))
+        @test Array(topk(scores, k; rev)[2]) == wanted
+        @test Array(topk(permutedims(scores), k; rev, dims = 2)[2]) == wanted'
+    end
     for bad in (0, 3), y in (
             gather(x, NDArray([bad])),
             scatter(max, [1], NDArray([bad]); dstsize = 2),

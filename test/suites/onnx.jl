@@ -27,6 +27,15 @@ end
 layer() = operator("relu")(Variable(:w) * Variable(:x); name = :act)
 fields(net) = [node.object for node in NativeOps.graph_nodes(net; only_julia = true)]
 
+@testset "a group norm is saved for images of any size" begin
+    net, path = groupnorm(Variable(:g), Variable(:b), Variable(:x), 2), tempname()
+    params, x = (; g = NativeOps.randn(4), b = NativeOps.randn(4)),
+        NativeOps.randn(5, 7, 4, 3)
+    save_onnx(path, net, params; x = (:width, :height, 4, :batch))
+    loaded, weights = load_onnx(path)
+    @test Array(loaded(weights; x)) ≈ Array(net(params; x))
+end
+
 @testset "a saved graph loads with its names, weights and free sizes" begin
     net, params = reloaded(layer() .* 2)
     @test collect(keys(params)) == [:w] && Set(list_arguments(net)) == Set([:x, :w])

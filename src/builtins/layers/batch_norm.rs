@@ -267,8 +267,7 @@ impl Operator for BatchNorm {
         // It is kept wherever a gradient could follow it.
         let gamma = (!self.fix_gamma).then(|| step.input(1).cloned().or_else(|_| saved(0)));
         let moments = if self.learns(step.record.is_train, lanes(self.axis, shape)?) {
-            let kept = shape.iter().enumerate().map(|(i, &len)| if i == axis { len } else { 1 });
-            Moments::Measured(kept.collect(), self.eps)
+            Moments::Measured((0..shape.rank()).filter(|&other| other != axis).collect(), self.eps)
         } else {
             Moments::Fixed([saved(1)?, saved(2)?])
         };

@@ -8,6 +8,7 @@ pub(crate) mod normalize;
 pub(crate) mod pooling;
 pub(crate) mod regions;
 pub(crate) mod resample;
+pub(crate) mod root_mean_square;
 pub(crate) mod window;
 
 use crate::base::{Error, Result, Spec};

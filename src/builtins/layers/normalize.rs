@@ -1,19 +1,22 @@
 //! Normalisation without state: of each layer, or by the squares of neighbours.
 
 use std::iter::repeat;
+use std::slice::from_ref;
 
 use smallvec::smallvec;
 
 use super::float_data;
 use super::pooling::Pooling;
+use super::root_mean_square::RootMeanSquare;
 use super::window::Window;
-use crate::base::{Result, Shape, Spec, Tensor, TensorMut, with_float};
+use crate::base::{DType, Result, Shape, Spec, Tensor, TensorMut, with_float};
 use crate::builtins::axes::{lanes, resolve};
+use crate::builtins::reduce::Reduce;
 use crate::builtins::{Formula, sum_to};
 use crate::kernels::cpu::channels::{Lane, map_lanes};
 use crate::kernels::cpu::layer_norm::{layer_norm, layer_norm_backward};
 use crate::kernels::cpu::pooling::Pool;
-use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cpu::reduce::{Fold, Lanes};
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cpu::window::Axis;
 use crate::kernels::cuda::{Queue, normalize as on_gpu};
@@ -40,8 +43,8 @@ pub(super) fn put<T: Real>(to: Option<&mut TensorMut>, values: impl Iterator<Ite
 
 /// Where a normalisation takes its means and deviations from.
 pub(super) enum Moments {
-    /// From the data, summed to this shape, with this much added to each variance.
-    Measured(Shape, f64),
+    /// From the data, along these axes, with this much added to each variance.
+    Measured(Vec<usize>, f64),
     /// The mean and the reciprocal of the deviation, which do not depend on the data.
     Fixed([NDArray; 2]),
 }
@@ -55,9 +58,8 @@ pub(super) fn normalised_tangent(
     moments: Moments,
 ) -> Result<Vec<NDArray>> {
     static TIMES: Formula = Formula::new("normalise", |x, _| x[0] * x[1]);
-    static SHARE: Formula = Formula::new("normalise", |x, s| x[0] / s[0]);
+    static OVER: Formula = Formula::new("normalise", |x, _| x[0] / x[1]);
     static LESS: Formula = Formula::new("normalise", |x, _| x[0] - x[1]);
-    static PRECISION: Formula = Formula::new("normalise", |x, s| 1.0 / (x[0] + s[0]).sqrt());
     let (cx, x, direction) = (step.cx, step.input(0)?, step.direction(along, 0)?);
     let times = |a: &NDArray, b: &NDArray| TIMES.apply(cx, &[a.clone(), b.clone()], &[]);
     let less = |a: &NDArray, b: &NDArray| LESS.apply(cx, &[a.clone(), b.clone()], &[]);
@@ -69,16 +71,20 @@ pub(super) fn normalised_tangent(
             let precision = by_channel(&precision)?;
             (times(&less(x, &by_channel(&mean)?)?, &precision)?, times(&direction, &precision)?)
         }
-        Moments::Measured(shape, eps) => {
-            let count = x.shape().count().max(1) as f64 / shape.count().max(1) as f64;
-            let mean = |array: &NDArray| SHARE.apply(cx, &[sum_to(cx, array, &shape)?], &[count]);
+        Moments::Measured(axes, eps) => {
+            let mean = |array: &NDArray| {
+                let op = Reduce::along(Fold::Sum, true, &axes, true);
+                cx.invoke(op, from_ref(array), To::New).map(only)
+            };
             let centred = less(x, &mean(x)?)?;
-            let precision = PRECISION.apply(cx, &[mean(&times(&centred, &centred)?)?], &[eps])?;
-            let normalised = times(&centred, &precision)?;
+            let op = RootMeanSquare::along(&axes, [eps, 1.0]);
+            let deviation = only(cx.invoke(op, from_ref(&centred), To::New)?);
+            let scaled = |array: NDArray| OVER.apply(cx, &[array, deviation.clone()], &[]);
+            let normalised = scaled(centred)?;
             // A move along the ones or along the result itself is normalised away.
             let stretch = times(&normalised, &mean(&times(&normalised, &direction)?)?)?;
             let rest = less(&less(&direction, &mean(&direction)?)?, &stretch)?;
-            (normalised, times(&rest, &precision)?)
+            (normalised, scaled(rest)?)
         }
     };
     let shift = by_channel(&step.direction(along, 2)?)?;
@@ -91,7 +97,7 @@ impl LayerNorm {
     fn run_forward<T: Real>(&self, run: &mut Forward) -> Result<()> {
         let lanes = lanes(self.axis, run.inputs[0].shape())?;
         let inputs = [0, 1, 2].map(|i| run.inputs[i].slice::<T>());
-        let moments = layer_norm(inputs, run.outputs[0].slice_mut(), lanes, self.eps);
+        let moments = layer_norm(inputs, run.outputs[0].slice_mut(), lanes, self.eps)?;
         if let [_, means, deviations] = run.outputs {
             // Lanes with no elements have no moments.
             let count = lanes.outer * lanes.inner;
@@ -105,12 +111,13 @@ impl LayerNorm {
     fn run_backward<T: Real>(&self, run: &mut Backward) -> Result<()> {
         let lanes = lanes(self.axis, run.input(0).shape())?;
         let inputs = [run.input(0), run.input(1), run.out_grad(0)].map(|a| a.slice::<T>());
+        let settings = (self.eps, run.in_grads[1..].iter().all(Option::is_none));
         let sums = match &mut run.in_grads[0] {
-            Some(dx) => layer_norm_backward(inputs, dx.slice_mut(), lanes, self.eps),
+            Some(dx) => layer_norm_backward(inputs, dx.slice_mut(), lanes, settings),
             None => {
-                layer_norm_backward(inputs, &mut Scratch::new(inputs[0].len())?, lanes, self.eps)
+                layer_norm_backward(inputs, &mut Scratch::new(inputs[0].len())?, lanes, settings)
             }
-        };
+        }?;
         for (grad, sums) in run.in_grads[1..].iter_mut().zip(sums) {
             put::<T>(grad.as_mut(), sums.into_iter());
         }
@@ -168,10 +175,8 @@ impl Operator for LayerNorm {
     }
 
     fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
-        let mut shape = step.input_spec(0).shape.clone();
-        let axis = resolve(self.axis, &shape)?;
-        shape[axis] = 1;
-        let moments = Moments::Measured(shape, self.eps);
+        let axis = resolve(self.axis, &step.input_spec(0).shape)?;
+        let moments = Moments::Measured(vec![axis], self.eps);
         normalised_tangent(step, along, (axis, Some(step.input(1)?)), moments)
     }
 }
@@ -298,13 +303,15 @@ impl Operator for Divisive {
     }
 
     fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
-        static TIMES: Formula = Formula::new("normalise", |x, _| x[0] * x[1]);
+        // As in the kernels, what is computed from the squares is in `Float64`.
+        static TIMES: Formula = Formula::new("normalise", |x, _| x[0].cast(DType::F64) * x[1]);
         static MOVED: Formula = Formula::new("normalise", |x, s| {
             let (&[x, direction, squares, products], &[offset, weight, power]) = (x, s) else {
                 unreachable!("these are what it is applied to")
             };
             let base = squares * weight + offset;
-            (direction - x * products * weight * power * 2.0 / base) * base.pow(-power)
+            let moved = direction - x * products * weight * power * 2.0 / base;
+            (moved * base.pow(-power)).cast(x.dtype())
         });
         let (cx, shape) = (step.cx, &step.input_spec(0).shape);
         let Lanes { outer, len, inner } = self.lanes(shape);

@@ -98,7 +98,7 @@ impl Operator for Attention {
         let weigh = |matrix, rows: Range<usize>, buffers: &mut Buffers| {
             let [before, after] = &self.adjustments;
             before.iter().try_for_each(|by| self.adjust(by, inputs, (matrix, &rows), buffers))?;
-            softmax_rows(buffers, len);
+            softmax_rows(buffers, len)?;
             after.iter().try_for_each(|by| self.adjust(by, inputs, (matrix, &rows), buffers))
         };
         attention(

@@ -13,6 +13,7 @@ use crate::builtins::layers::leaky_relu::{Leaky, Negative};
 use crate::builtins::layers::normalize::LayerNorm;
 use crate::builtins::reduce::Reduce;
 use crate::graph::program::{Mode, Program, Value};
+use crate::kernels::cpu::reduce::Fold;
 use crate::kernels::expr::Func;
 use crate::operator::Op;
 
@@ -70,7 +71,7 @@ fn centred(flow: &Flow, term: Term) -> Option<Value> {
 /// `x`, if `term` is its mean along the last axis, which remains.
 fn mean(flow: &Flow, term: Term) -> Option<Value> {
     let step = flow.maker(term.value()?)?;
-    let op = step.op_as::<Reduce>().filter(|op| op.mean && op.keepdims)?;
+    let op = step.op_as::<Reduce>().filter(|op| op.fold == Fold::Sum && op.mean && op.keepdims)?;
     let marks = op.marks(flow.shape(step.inputs[0])).ok()?;
     let (&last, others) = marks.split_last()?;
     (last && !others.contains(&true)).then_some(step.inputs[0])

@@ -21,10 +21,11 @@ const PIECE: usize = 1 << 18;
 pub(crate) type Buffers<'a> = [&'a mut [f32]; 2];
 
 /// Replaces rows of `len` scores by their softmax.
-pub(crate) fn softmax_rows(buffers: &mut Buffers, len: usize) {
+pub(crate) fn softmax_rows(buffers: &mut Buffers, len: usize) -> Result<()> {
     let [scores, weights] = &mut *buffers;
-    softmax(scores, weights, Lanes { outer: scores.len() / len, len, inner: 1 }, 1.0, false);
+    softmax(scores, weights, Lanes { outer: scores.len() / len, len, inner: 1 }, 1.0, false)?;
     buffers.swap(0, 1);
+    Ok(())
 }
 
 /// Writes `weigh(scale * queries * keys) * values` for each matrix of these stacks, which are not

@@ -5,12 +5,14 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::series::decay;
-use super::simd::{dispatch, each};
+use pulp::Simd;
+
+use super::series::{decay, formula};
+use super::simd::{Bundle, dispatch};
 
 /// `erf(z) / z` in powers of `z²`, for `z` up to 1.
-const NEAR: [f32; 7] = [
-    FRAC_2_SQRT_PI,
+const NEAR: [f64; 7] = [
+    std::f64::consts::FRAC_2_SQRT_PI,
     -0.376_126_26,
     0.112_835_854,
     -0.026_853_81,
@@ -20,7 +22,7 @@ const NEAR: [f32; 7] = [
 ];
 
 /// `erfc(z) * exp(z²) / t` in powers of `t = 1 / (1 + 0.4 z)`, for `z` from 0 until `erfc` underflows.
-const FAR: [f32; 9] = [
+const FAR: [f64; 9] = [
     0.225_640_61,
     0.226_334_66,
     0.202_658_43,
@@ -32,73 +34,35 @@ const FAR: [f32; 9] = [
     0.042_113_99,
 ];
 
+/// `erfc(scale * |x|)`, given `exp(-(scale * x)²)`.
 #[inline(always)]
-fn polynomial<const N: usize>(coefficients: &[f32; N], x: f32) -> f32 {
-    let mut total = coefficients[N - 1];
-    each!(i in N - 1, { total = total.mul_add(x, coefficients[N - 2 - i]) });
-    total
+fn tail<S: Simd>(x: Bundle<S>, scale: f32, bell: Bundle<S>) -> Bundle<S> {
+    let t = x.filled(1.0) / x.abs().mul_add(0.4 * scale, 1.0);
+    bell * t * t.polynomial(&FAR)
 }
 
-/// `erfc(|z|)`, given `exp(-z²)`.
-#[inline(always)]
-fn tail(z: f32, bell: f32) -> f32 {
-    let t = 1.0 / z.abs().mul_add(0.4, 1.0);
-    bell * t * polynomial(&FAR, t)
+pub(super) fn erf(z: &[f32], y: &mut [f32]) {
+    formula!(y, |_, z| {
+        let far = (z.filled(1.0) - tail(z, 1.0, decay(z * z * -1.0))).signed(z);
+        z.abs().if_below(1.0, z * (z * z).polynomial(&NEAR), far)
+    });
 }
 
-/// Sets each element of `y` to `f(x, other, exp(-rate * x²))`.
+/// The share of the normal distribution below `x`, and `exp(-x² / 2)`.
 #[inline(always)]
-fn with_bell([x, other]: [&[f32]; 2], y: &mut [f32], rate: f32, f: impl Fn(f32, f32, f32) -> f32) {
-    // Two short loops keep more vectors in flight than one long one.
-    const BLOCK: usize = 1024;
-    for ((y, x), other) in y.chunks_mut(BLOCK).zip(x.chunks(BLOCK)).zip(other.chunks(BLOCK)) {
-        for (y, &x) in y.iter_mut().zip(x) {
-            *y = decay(-rate * x * x);
-        }
-        for ((y, &x), &other) in y.iter_mut().zip(x).zip(other) {
-            *y = f(x, other, *y);
-        }
-    }
-}
-
-pub(super) fn erf(x: &[f32], y: &mut [f32]) {
-    dispatch!(|_: _S| with_bell(
-        [x, x],
-        y,
-        1.0,
-        #[inline(always)]
-        |z, _, bell| {
-            let (near, far) = (z * polynomial(&NEAR, z * z), (1.0 - tail(z, bell)).copysign(z));
-            if z.abs() < 1.0 { near } else { far }
-        }
-    ));
-}
-
-/// The share of the normal distribution below `x`, given `exp(-x² / 2)`.
-#[inline(always)]
-fn below(x: f32, bell: f32) -> f32 {
-    let beyond = 0.5 * tail(x * FRAC_1_SQRT_2, bell);
-    if x < 0.0 { beyond } else { 1.0 - beyond }
+fn normal<S: Simd>(x: Bundle<S>) -> [Bundle<S>; 2] {
+    let bell = decay(x * -0.5 * x);
+    let beyond = tail(x, FRAC_1_SQRT_2, bell) * 0.5;
+    [x.if_below(0.0, beyond, x.filled(1.0) - beyond), bell]
 }
 
 /// The GELU of `x`, or its gradient if there is a `dy`.
 pub(crate) fn gelu(x: &[f32], dy: Option<&[f32]>, y: &mut [f32]) {
     const PEAK: f32 = 0.5 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI;
-    dispatch!(|_: _S| match dy {
-        None => with_bell(
-            [x, x],
-            y,
-            0.5,
-            #[inline(always)]
-            |x, _, bell| x * below(x, bell)
-        ),
-        Some(dy) => with_bell(
-            [x, dy],
-            y,
-            0.5,
-            #[inline(always)]
-            |x, dy, bell| dy * (x * PEAK).mul_add(bell, below(x, bell))
-        ),
+    let Some(dy) = dy else { return formula!(y, |_, x| x * normal(x)[0]) };
+    formula!(y, |_, x, dy| {
+        let [below, bell] = normal(x);
+        dy * (x * PEAK).mul_add(bell, below)
     });
 }
 

@@ -1,28 +1,51 @@
-//! Normalising each lane to a mean of zero and a variance of one. The sums along a lane are taken in `f64`.
+//! Normalising each lane to a mean of zero and a variance of one.
 
 use parking_lot::Mutex;
 
-use super::along::by_matrices;
+use super::along::{PIECE, by_parts};
 use super::reduce::{Lanes, fold_row};
 use super::simd::Real;
 use super::transpose::transpose;
-use crate::base::Element;
+use crate::base::Result;
+
+/// The most terms along a lane, and the most lanes, that are summed before a total in `f64` takes them.
+const TERMS: usize = 1024;
+const ROWS: usize = 32;
 
 #[inline(always)]
-fn mean<T: Real>(row: &[T], term: impl Fn(T) -> f64) -> f64 {
-    fold_row(row, -0.0, term, |a, b| a + b) / row.len() as f64
+fn mean<T: Real, S: Real>(row: &[T], term: impl Fn(T) -> S + Copy) -> f64 {
+    let mut total = 0.0;
+    for part in row.chunks(TERMS) {
+        total += fold_row(part, S::neg_zero(), term, |a, b| a + b).to_f64();
+    }
+    total / row.len() as f64
 }
 
-/// The mean and the standard deviation of each row.
+/// The mean and the standard deviation of each row, from sums in `S`.
 #[inline(always)]
-fn moments<T: Real>(x: &[T], len: usize, eps: f64) -> Vec<(f64, f64)> {
-    let mut moments = Vec::with_capacity(x.len() / len);
-    for row in x.chunks_exact(len) {
-        moments.push((mean(row, Element::to_f64), 0.0));
+fn moments_in<T: Real, S: Real>(x: &[T], len: usize, eps: f64) -> Vec<(f64, f64)> {
+    let (mut moments, cast) = (vec![(0.0, 0.0); x.len() / len], |x: T| S::from_f64(x.to_f64()));
+    for (row, (centre, _)) in x.chunks_exact(len).zip(&mut moments) {
+        // Differences lose no digits to a large offset, and leave a constant row exactly its value.
+        let origin = if row[0].is_finite() { cast(row[0]) } else { S::zero() };
+        *centre = origin.to_f64() + mean(row, |x| cast(x) - origin);
     }
     for (row, (centre, deviation)) in x.chunks_exact(len).zip(&mut moments) {
-        let centre = T::from_f64(*centre);
-        *deviation = (mean(row, |x| (x - centre).to_f64().powi(2)) + eps).sqrt();
+        let centre = cast(T::from_f64(*centre));
+        *deviation = (mean(row, |x| (cast(x) - centre).powi(2)) + eps).sqrt();
+    }
+    moments
+}
+
+/// The same, in `f64` only for the rows whose squares may have overflowed or vanished.
+#[inline(always)]
+fn moments<T: Real>(x: &[T], len: usize, eps: f64) -> Vec<(f64, f64)> {
+    let accurate = (T::min_positive_value() / T::epsilon()).sqrt().to_f64()..f64::INFINITY;
+    let mut moments = moments_in::<T, T>(x, len, eps);
+    for (row, moments) in x.chunks_exact(len).zip(&mut moments) {
+        if !accurate.contains(&moments.1) {
+            *moments = moments_in::<T, f64>(row, len, eps)[0];
+        }
     }
     moments
 }
@@ -35,22 +58,23 @@ fn turn<T: Real>(from: &[T], to: &mut [T], [rows, columns]: [usize; 2]) {
 }
 
 /// Calls `body` on parts of the inputs and of `y` in which each lane is a row, and gives its results in
-/// their order, whichever thread found each.
+/// their order, whichever thread found each. `together` is as for `by_parts`.
 #[inline(always)]
 fn by_rows<T: Real, V: Send, const N: usize>(
     inputs: [&[T]; N],
     y: &mut [T],
-    lanes: Lanes,
+    (lanes, together): (Lanes, usize),
     body: impl Fn([&[T]; N], &mut [T]) -> V + Sync,
-) -> Vec<V> {
-    let (Lanes { len, inner, .. }, found) = (lanes, Mutex::new(Vec::new()));
-    by_matrices(
+) -> Result<Vec<V>> {
+    let found = Mutex::new(Vec::new());
+    by_parts(
+        inputs,
         y,
-        lanes,
+        (lanes, together),
         #[inline(always)]
-        |start, y| {
+        |start, Lanes { len, inner, .. }, inputs, y| {
             let size = y.len();
-            let (mut inputs, mut rows) = (inputs.map(|x| &x[start..][..size]), &mut *y);
+            let (mut inputs, mut rows) = (inputs, &mut *y);
             let mut turned = vec![T::zero(); if inner > 1 { (N + 1) * size } else { 0 }];
             for (index, part) in turned.chunks_exact_mut(size).enumerate() {
                 match inputs.get_mut(index) {
@@ -65,10 +89,10 @@ fn by_rows<T: Real, V: Send, const N: usize>(
             turn(turned.get(N * size..).unwrap_or_default(), y, [inner, len]);
             found.lock().push((start, result));
         },
-    );
+    )?;
     let mut found = found.into_inner();
     found.sort_unstable_by_key(|(start, _)| *start);
-    found.into_iter().map(|(_, result)| result).collect()
+    Ok(found.into_iter().map(|(_, result)| result).collect())
 }
 
 /// Normalises `x`, then scales and shifts it. Gives each lane's mean and standard deviation.
@@ -77,12 +101,12 @@ pub(crate) fn layer_norm<T: Real>(
     y: &mut [T],
     lanes: Lanes,
     eps: f64,
-) -> impl Iterator<Item = (f64, f64)> + use<T> {
+) -> Result<impl Iterator<Item = (f64, f64)> + use<T>> {
     let len = lanes.len;
     let parts = by_rows(
         [x],
         y,
-        lanes,
+        (lanes, 1),
         #[inline(always)]
         |[x], y| {
             let moments = moments(x, len, eps);
@@ -95,50 +119,66 @@ pub(crate) fn layer_norm<T: Real>(
             }
             moments
         },
-    );
-    parts.into_iter().flatten()
+    )?;
+    Ok(parts.into_iter().flatten())
 }
 
-/// Fills `dx`, and gives the gradients of the scale and of the shift.
+/// Fills `dx`, and gives the gradients of the scale and of the shift, which are zeros if those are `frozen`.
 pub(crate) fn layer_norm_backward<T: Real>(
     [x, gamma, dy]: [&[T]; 3],
     dx: &mut [T],
     lanes: Lanes,
-    eps: f64,
-) -> [Vec<f64>; 2] {
+    (eps, frozen): (f64, bool),
+) -> Result<[Vec<f64>; 2]> {
     let len = lanes.len;
     let parts = by_rows(
         [x, dy],
         dx,
-        lanes,
+        // Each part has sums of its own, which take enough rows to repay.
+        (lanes, (ROWS / lanes.inner.max(1)).min(lanes.outer / 8).max(1)),
         #[inline(always)]
         |[x, dy], dx| {
-            let (mut sums, mut terms) = (vec![0.0; 2 * len], vec![T::zero(); len]);
-            let (scales, shifts) = sums.split_at_mut(len);
+            let summed = if frozen { 0 } else { len };
+            let (mut sums, mut room) = (vec![0.0; 2 * summed], vec![T::zero(); 2 * summed + len]);
+            let (recent, terms) = room.split_at_mut(2 * summed);
+            let (mut left, mut blocks, mut known) =
+                (x.len() / len, x.chunks(PIECE.next_multiple_of(len)), Vec::new().into_iter());
             let rows = dx.chunks_exact_mut(len).zip(x.chunks_exact(len)).zip(dy.chunks_exact(len));
-            for (((dx, x), dy), (centre, deviation)) in rows.zip(moments(x, len, eps)) {
+            for ((dx, x), dy) in rows {
+                if known.len() == 0 {
+                    known = moments(blocks.next().unwrap_or_default(), len, eps).into_iter();
+                }
+                let (centre, deviation) = known.next().expect("each row is in a block");
                 let (centre, factor) = (T::from_f64(centre), T::from_f64(deviation.recip()));
                 let z = |x: T| (x - centre) * factor;
-                let sums = scales.iter_mut().zip(&mut *shifts);
-                for ((&x, &dy), (scale, shift)) in x.iter().zip(dy).zip(sums) {
-                    (*scale, *shift) = (*scale + (z(x) * dy).to_f64(), *shift + dy.to_f64());
+                let (scales, shifts) = recent.split_at_mut(summed);
+                for ((&x, &dy), (scale, shift)) in
+                    x.iter().zip(dy).zip(scales.iter_mut().zip(shifts))
+                {
+                    (*scale, *shift) = (*scale + z(x) * dy, *shift + dy);
                 }
-                let parts = dx.iter_mut().zip(&mut terms);
+                let parts = dx.iter_mut().zip(&mut *terms);
                 for (((&x, &dy), &gamma), (dz, term)) in x.iter().zip(dy).zip(gamma).zip(parts) {
                     (*dz, *term) = (dy * gamma, dy * gamma * z(x));
                 }
-                let offset = T::from_f64(mean(dx, Element::to_f64));
-                let slope = T::from_f64(mean(&terms, Element::to_f64));
+                let offset = T::from_f64(mean(dx, |x| x));
+                let slope = T::from_f64(mean(terms, |x| x));
                 for (dx, &x) in dx.iter_mut().zip(x) {
                     *dx = (*dx - offset - z(x) * slope) * factor;
+                }
+                left -= 1;
+                if left.is_multiple_of(ROWS) {
+                    for (sum, recent) in sums.iter_mut().zip(&mut *recent) {
+                        *sum += std::mem::replace(recent, T::zero()).to_f64();
+                    }
                 }
             }
             sums
         },
-    );
+    )?;
     let mut totals = vec![0.0; 2 * len];
     for sums in parts {
         totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
     }
-    [totals[..len].to_vec(), totals.split_off(len)]
+    Ok([totals[..len].to_vec(), totals.split_off(len)])
 }

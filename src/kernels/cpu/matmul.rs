@@ -7,6 +7,7 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 pub(crate) use faer::{Accum, MatMut, MatRef};
 
 use super::simd::lanes;
+use super::work::share;
 use crate::base::Element;
 use crate::pool::{parallel_chunks, parallel_for};
 
@@ -18,6 +19,9 @@ const TILES: usize = 64;
 const WIDTH: usize = 128;
 /// The most products in one running sum. Longer sums are added in halves, which keeps them accurate.
 const DEPTH: usize = 1 << 13;
+
+/// Shorter sums than this are not shared between threads.
+const LEAST_TERMS: usize = 1 << 11;
 
 /// An element type that has matrix products.
 pub(crate) trait Multiply: Element {
@@ -54,20 +58,60 @@ macro_rules! multiply {
 
 multiply!(floats: f32, f64; integers: i8, u8, i32, i64);
 
-/// Rows and columns that fill the registers in faer's kernels. Tiles are multiples of them.
-fn block<T>() -> (usize, usize) {
-    let has_avx512 = lanes::<f32>() == 16;
-    (if has_avx512 { 256 / size_of::<T>() } else { 24 }, 4)
+/// How a result is cut into tiles. The threads have no say in it, so that the result is the same on any
+/// number of them.
+struct Tiling {
+    /// The rows are cut into vectors, those into the blocks that fill the registers in faer's kernels,
+    /// and those into tiles `down`.
+    vector: usize,
+    vectors: usize,
+    blocks: usize,
+    down: usize,
+    columns: usize,
 }
 
-/// The rows and columns of a tile of an `m` by `n` result. The threads have no say in it, so that the
-/// result is the same on any number of them.
-fn tile_size(m: usize, n: usize, depth: usize, block: (usize, usize)) -> (usize, usize) {
-    let wanted = ((m * n).saturating_mul(depth) / TILE_WORK).clamp(1, TILES);
-    // Cutting between rows repeats no packing, so it comes first.
-    let down = wanted.min(m.div_ceil(block.0)).min(TILES / 2);
-    let across = (wanted / down).min(n / WIDTH).max(1);
-    (m.div_ceil(down).next_multiple_of(block.0), n.div_ceil(across).next_multiple_of(block.1))
+impl Tiling {
+    fn new<T>(m: usize, n: usize, depth: usize) -> Tiling {
+        let (vector, in_block) =
+            if lanes::<f32>() == 16 { (64 / size_of::<T>(), 4) } else { (8, 3) };
+        let wanted = ((m * n).saturating_mul(depth) / TILE_WORK).clamp(1, TILES);
+        // An even number of nearly equal parts leaves no thread waiting for the other's last.
+        let even = |count: usize| if count > 1 { count.next_multiple_of(2) } else { count };
+        let vectors = m.div_ceil(vector);
+        let blocks = even(vectors.div_ceil(in_block));
+        // Cutting between rows repeats no packing, so it comes first.
+        let down = even(blocks.div_ceil(blocks.div_ceil(wanted.min(TILES / 2))));
+        let across = (wanted / down).min(n / WIDTH).max(1);
+        Tiling { vector, vectors, blocks, down, columns: n.div_ceil(across).next_multiple_of(4) }
+    }
+
+    /// The first row of the tiles that are `index` down.
+    fn top(&self, index: usize) -> usize {
+        index * self.blocks / self.down * self.vectors / self.blocks * self.vector
+    }
+}
+
+/// A small result has too few tiles for the threads, so they share its long sums instead.
+fn by_terms<T: Multiply>(
+    mut to: MatMut<T>,
+    accum: Accum,
+    lhs: MatRef<T>,
+    rhs: MatRef<T>,
+    parts: usize,
+) {
+    let (m, n, mut sums) =
+        (to.nrows(), to.ncols(), vec![T::default(); parts * to.nrows() * to.ncols()]);
+    parallel_chunks(&mut sums, m * n, |part, sums| {
+        let (terms, to) =
+            (share(lhs.ncols(), parts, part), MatMut::from_column_major_slice_mut(sums, m, n));
+        let (first, len) = (terms.start, terms.len());
+        T::multiply(to, Accum::Replace, lhs.subcols(first, len), rhs.subrows(first, len));
+    });
+    for (j, i) in (0..n).flat_map(|j| (0..m).map(move |i| (j, i))) {
+        let start = if accum == Accum::Add { to[(i, j)].to_f64() } else { 0.0 };
+        let terms = sums[j * m + i..].iter().step_by(m * n);
+        to[(i, j)] = T::from_f64(terms.fold(start, |total, term| total + term.to_f64()));
+    }
 }
 
 /// `to = lhs * rhs`, or `to += lhs * rhs`, shared between the pool's threads.
@@ -85,16 +129,21 @@ pub(crate) fn matmul<T: Multiply>(to: MatMut<T>, accum: Accum, lhs: MatRef<T>, r
         return;
     }
     // A thin product is bound by reading its large operand, not by arithmetic.
-    let (rows, columns) =
-        tile_size(m, n, lhs.ncols().saturating_mul(8usize.div_ceil(n)), block::<T>());
-    let (down, across) = (m.div_ceil(rows), n.div_ceil(columns));
-    if down * across == 1 {
+    let depth = lhs.ncols().saturating_mul(8usize.div_ceil(n));
+    if (m * n).saturating_mul(depth) < 2 * TILE_WORK {
         return T::multiply(to.rb_mut(), accum, lhs, rhs);
     }
+    let parts =
+        ((m * n).saturating_mul(depth) / TILE_WORK).min(lhs.ncols() / (m * n).max(LEAST_TERMS) * 2);
+    if T::DTYPE.is_float() && parts > 1 {
+        return by_terms(to, accum, lhs, rhs, 1 << parts.min(TILES / 4).ilog2());
+    }
+    let tiling = Tiling::new::<T>(m, n, depth);
+    let (down, columns, across) = (tiling.down, tiling.columns, n.div_ceil(tiling.columns));
     let to = to.rb();
     parallel_for(down * across, |tile| {
-        let (i, j) = (tile % down * rows, tile / down * columns);
-        let (rows, columns) = (rows.min(m - i), columns.min(n - j));
+        let (i, j) = (tiling.top(tile % down), tile / down * columns);
+        let (rows, columns) = (tiling.top(tile % down + 1).min(m) - i, columns.min(n - j));
         // SAFETY: `to` was borrowed exclusively, each tile runs once, and tiles do not overlap.
         let to = unsafe { to.submatrix(i, j, rows, columns).const_cast() };
         T::multiply(to, accum, lhs.subrows(i, rows), rhs.subcols(j, columns));
@@ -190,6 +239,7 @@ mod tests {
     #[test]
     fn long_sums_stay_accurate() {
         check::<f64>(3, 2, 2 * DEPTH + 1, 5);
+        (0..8).for_each(|seed| check::<f32>(33, 31, 5001, seed));
         let (terms, mut sums) = (vec![0.1f32; 2_000_000], [0.0; 2]);
         let lhs = MatRef::from_column_major_slice(&terms, 2, 1_000_000);
         let to = MatMut::from_column_major_slice_mut(&mut sums, 2, 1);
@@ -199,9 +249,10 @@ mod tests {
 
     #[test]
     fn tiles_cover_the_result_once() {
-        let m = block::<f32>().0 + 5;
-        let (rows, columns) = tile_size(m, 301, 1000, block::<f32>());
-        assert!(rows < m && columns < 301);
-        check::<f32>(301, m, 1000, 5);
+        for m in [69, 130, 257] {
+            let tiling = Tiling::new::<f32>(m, 301, 1000);
+            assert!(tiling.down > 1 && tiling.columns < 301);
+            check::<f32>(301, m, 1000, 5);
+        }
     }
 }

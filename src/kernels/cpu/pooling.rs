@@ -250,9 +250,10 @@ impl Pooling {
         let (ys, xs) = (self.windows::<T>(self.y), self.windows::<T>(self.x));
         let planes = PIECE.div_ceil(area);
         parallel_chunks(in_grad, planes * area, |index, in_grad| {
+            let overlaps = [self.y, self.x].iter().any(|axis| axis.kernel > axis.stride);
+            in_grad.fill(T::zero());
             for (dx, plane) in in_grad.chunks_exact_mut(area).zip(index * planes..) {
                 let dy = &out_grad[plane * pooled..][..pooled];
-                dx.fill(T::zero());
                 if let Some(Winners(winners)) = winners {
                     let lane = plane % lanes;
                     for (&dy, winners) in
@@ -260,7 +261,7 @@ impl Pooling {
                     {
                         // A window that lies wholly in the padding has no winner.
                         if let Some(dx) = dx.get_mut(winners[lane].to_index()) {
-                            *dx += dy;
+                            *dx = if overlaps { *dx + dy } else { dy };
                         }
                     }
                     continue;
@@ -387,10 +388,12 @@ impl<T: Real> Window<'_, T> {
         [height, len]: [usize; 2],
     ) -> (Vector<S, T>, Vector<S, T>) {
         let first = self.rows.start * self.width + self.columns.start;
-        let mut best = Vector::splat(simd, T::neg_infinity());
+        let mut best = self.load(simd, first);
         let mut winner = Vector::splat(simd, T::from_index(first as u32));
         for row in 0..height {
-            for pixel in (0..len).map(|column| first + row * self.width + column) {
+            for pixel in
+                (usize::from(row == 0)..len).map(|column| first + row * self.width + column)
+            {
                 // A NaN is never at most anything: it takes the lead, and then has to be kept there.
                 let value = best.if_at_most(best, self.load(simd, pixel), best);
                 let here =

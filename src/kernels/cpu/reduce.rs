@@ -78,9 +78,9 @@ pub(super) fn fold_row<T: Copy, S: Copy>(
     }
     // If the compiler saw the narrow end of this tree, it would use narrow vectors for all of the loop.
     let eight: [S; 8] = halved(&halved::<S, 16>(&lanes, &join), &join);
-    let four: [S; 4] = halved(black_box(&eight), &join);
-    let [left, right] = halved(black_box(&four), &join);
-    rest.iter().fold(join(left, right), |total, &x| join(total, map(x)))
+    let &[a, b, c, d, e, f, g, h] = black_box(&eight);
+    let total = join(join(join(a, e), join(c, g)), join(join(b, f), join(d, h)));
+    rest.iter().fold(total, |total, &x| join(total, map(x)))
 }
 
 #[inline(always)]
@@ -139,6 +139,12 @@ macro_rules! simd_pass {
     };
 }
 
+/// The last neighbouring axes that are all `reduced`, or of length 1.
+pub(super) fn last_run(dims: &[usize], reduced: &[bool]) -> std::ops::Range<usize> {
+    let end = (0..dims.len()).rfind(|&a| reduced[a] && dims[a] > 1).map_or(0, |a| a + 1);
+    (0..end).rfind(|&a| !reduced[a] && dims[a] > 1).map_or(0, |a| a + 1)..end
+}
+
 /// Reduces the `reduced` axes with `first` for the first pass and `rest` for the others.
 /// `from` is not empty.
 fn run<T: Element + Pod>(
@@ -151,9 +157,8 @@ fn run<T: Element + Pod>(
     let mut dims: SmallVec<[usize; 4]> = dims.into();
     let mut partial: Option<Scratch<T>> = None;
     loop {
-        let end = (0..dims.len()).rfind(|&a| reduced[a] && dims[a] > 1).map_or(0, |a| a + 1);
-        let start = (0..end).rfind(|&a| !reduced[a] && dims[a] > 1).map_or(0, |a| a + 1);
-        let lanes = Lanes::along(&dims, start..end);
+        let axes = last_run(&dims, reduced);
+        let lanes = Lanes::along(&dims, axes.clone());
         let (block, source) = (lanes.block(), partial.as_deref().unwrap_or(from));
         let (blocks, chunk) = (lanes.len.div_ceil(block), PIECE / block);
         let fill = |to: &mut [T]| {
@@ -166,8 +171,8 @@ fn run<T: Element + Pod>(
         }
         let mut next = Scratch::new(count)?;
         fill(&mut next);
-        dims[start..end].fill(1);
-        (dims[end - 1], partial, pass) = (blocks, Some(next), rest);
+        dims[axes.clone()].fill(1);
+        (dims[axes.end - 1], partial, pass) = (blocks, Some(next), rest);
     }
 }
 
@@ -186,8 +191,23 @@ macro_rules! float_reduction {
             // Floats are compared as integers, which orders the two zeros as Julia does. `$turn` then
             // takes the NaNs of one sign round to those of the other.
             macro_rules! extreme {
-                ($pick:ident, $neutral:ident, $turn:ident, $back:ident) => {
+                ($pick:ident, $neutral:ident, $turn:ident, $back:ident, $order:tt, $end:expr) => {
                     twice(|from, lanes, start, to| {
+                        // Along a row, plain comparisons are quicker, with each NaN taken as the extreme
+                        // infinity. They are right unless they give that, or the zero that the other beats.
+                        let (end, loser) = ($end, <$t>::copysign(0.0, -$end).to_bits());
+                        let is_doubtful = |y: &$t| (*y == end) | (y.to_bits() == loser);
+                        let plain: Pass<$t> = simd_pass!(
+                            -$end,
+                            |x| if $end $order x { x } else { $end },
+                            |a, b| if a $order b { a } else { b }
+                        );
+                        if lanes.inner == 1 && lanes.len >= LANES {
+                            plain(from, lanes, start, to);
+                            if !to.iter().any(is_doubtful) {
+                                return;
+                            }
+                        }
                         const NANS: $bits = (1 << (<$t>::MANTISSA_DIGITS - 1)) - 1;
                         let (from, to) = (cast_slice(from), cast_slice_mut::<_, $bits>(to));
                         let ordered = |b: $bits| b ^ ((b >> (<$bits>::BITS - 1)) & <$bits>::MAX);
@@ -206,8 +226,8 @@ macro_rules! float_reduction {
             let passes: (Pass<$t>, Pass<$t>) = match fold {
                 Fold::Sum => twice(sum),
                 Fold::Product => twice(simd_pass!(1.0, |x| x, |a, b| a * b)),
-                Fold::Max => extreme!(max, MIN, wrapping_sub, wrapping_add),
-                Fold::Min => extreme!(min, MAX, wrapping_add, wrapping_sub),
+                Fold::Max => extreme!(max, MIN, wrapping_sub, wrapping_add, >, <$t>::INFINITY),
+                Fold::Min => extreme!(min, MAX, wrapping_add, wrapping_sub, <, <$t>::NEG_INFINITY),
                 Fold::Norm1 => (simd_pass!(0.0, <$t>::abs, |a, b| a + b), sum),
                 Fold::Norm2 => (simd_pass!(0.0, |x| x * x, |a, b| a + b), sum),
             };
@@ -244,14 +264,12 @@ where
     T: Element + Pod + Ord + Bounded + WrappingAdd + WrappingMul,
 {
     let pass: Pass<T> = match fold {
-        Fold::Sum => |x, l, at, y| {
-            fold_blocks(x, l, at, y, T::from_f64(0.0), |x| x, |a, b| a.wrapping_add(&b))
-        },
+        Fold::Sum => simd_pass!(T::from_f64(0.0), |x| x, |a, b| a.wrapping_add(&b)),
         Fold::Product => |x, l, at, y| {
             fold_blocks(x, l, at, y, T::from_f64(1.0), |x| x, |a, b| a.wrapping_mul(&b))
         },
-        Fold::Max => |x, l, at, y| fold_blocks(x, l, at, y, T::min_value(), |x| x, Ord::max),
-        Fold::Min => |x, l, at, y| fold_blocks(x, l, at, y, T::max_value(), |x| x, Ord::min),
+        Fold::Max => simd_pass!(T::min_value(), |x| x, Ord::max),
+        Fold::Min => simd_pass!(T::max_value(), |x| x, Ord::min),
         Fold::Norm1 | Fold::Norm2 => return Err(unsupported(T::DTYPE)),
     };
     run(x, dims, axes, y, (pass, pass))
@@ -289,30 +307,6 @@ pub(crate) fn reduce(
         }
         other => Err(unsupported(other)),
     }
-}
-
-/// For each lane of `from`, which has no empty ones, the position of its first largest or smallest
-/// value. A NaN counts as both.
-pub(crate) fn find_extreme<T: Element>(largest: bool, from: &[T], lanes: Lanes, to: &mut [i64]) {
-    let Lanes { len, inner, .. } = lanes;
-    let chunk = PIECE.div_ceil(len);
-    let is_nan = |x: T| x.partial_cmp(&x).is_none();
-    parallel_chunks(to, chunk, |index, part| {
-        for (y, lane) in part.iter_mut().zip(index * chunk..) {
-            let values = &from[lane / inner * len * inner + lane % inner..];
-            let mut best = (0, values[0]);
-            for (position, &x) in values.iter().step_by(inner).take(len).enumerate() {
-                if is_nan(x) {
-                    best.0 = position;
-                    break;
-                }
-                if if largest { x > best.1 } else { x < best.1 } {
-                    best = (position, x);
-                }
-            }
-            *y = best.0 as i64;
-        }
-    });
 }
 
 #[cfg(test)]

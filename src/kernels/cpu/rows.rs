@@ -1,9 +1,8 @@
 //! Walking several strided arrays of one shape together, a row at a time.
 
-use std::ops::Range;
-
 use smallvec::{SmallVec, smallvec};
 
+use super::simd::each;
 use crate::base::Layout;
 
 type Steps = SmallVec<[isize; 4]>;
@@ -50,42 +49,78 @@ impl Rows {
         &self.dims[0].1
     }
 
-    /// Covers the elements at the row-major positions `range` with calls of `visit(offsets, len)`:
-    /// `len` elements of one row, starting at each array's offset from its first element.
-    pub(crate) fn for_each<E>(
-        &self,
-        range: Range<usize>,
-        mut visit: impl FnMut(&[isize], usize) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut left = range.len();
-        if left == 0 {
-            return Ok(());
-        }
-        let mut offsets: Steps = smallvec![0; self.steps().len()];
-        let shift = |offsets: &mut [isize], steps: &[isize], by: isize| {
-            offsets.iter_mut().zip(steps).for_each(|(offset, step)| *offset += step * by);
+    /// The rows that are made of the first elements of these, if there are several.
+    pub(crate) fn starts(&self) -> Option<Rows> {
+        (self.dims.len() > 1).then(|| Rows { dims: self.dims[1..].iter().cloned().collect() })
+    }
+
+    /// Starts at the element with this row-major position. There must be `N` arrays, which are not empty.
+    pub(crate) fn walk<const N: usize>(&self, start: usize) -> Walk<'_, N> {
+        let steps = |dim: usize| {
+            self.dims.get(dim).map_or([0; N], |(_, steps)| steps[..].try_into().expect("N arrays"))
         };
-        let (mut index, mut rest): (SmallVec<[usize; 4]>, _) = (SmallVec::new(), range.start);
-        for (n, steps) in &self.dims {
-            index.push(rest % n);
-            shift(&mut offsets, steps, (rest % n) as isize);
+        let (len, steps) = (self.row_len(), [steps(0), steps(1)]);
+        let mut walk = Walk {
+            rows: self,
+            len,
+            steps,
+            row: start / len,
+            at: start % len,
+            offsets: [0; N],
+            rows_left: 0,
+        };
+        walk.find_row();
+        walk
+    }
+}
+
+/// A place among some [`Rows`], which moves forwards.
+pub(crate) struct Walk<'a, const N: usize> {
+    rows: &'a Rows,
+    len: usize,
+    /// The strides within a row, and from one row of a plane to the next.
+    steps: [[isize; N]; 2],
+    row: usize,
+    /// The position within the row.
+    at: usize,
+    /// Where the row starts in each array.
+    offsets: [isize; N],
+    /// How many more rows this plane has.
+    rows_left: usize,
+}
+
+impl<const N: usize> Walk<'_, N> {
+    #[inline]
+    fn find_row(&mut self) {
+        let mut rest = self.row;
+        self.offsets = [0; N];
+        for (dim, (n, steps)) in self.rows.dims[1..].iter().enumerate() {
+            each!(i in N, { self.offsets[i] += steps[i] * (rest % n) as isize });
+            if dim == 0 {
+                self.rows_left = n - 1 - rest % n;
+            }
             rest /= n;
         }
-        loop {
-            let mut advance = left.min(self.row_len() - index[0]);
-            visit(&offsets, advance)?;
-            left -= advance;
-            if left == 0 {
-                return Ok(());
-            }
-            for ((n, steps), at) in self.dims.iter().zip(&mut index) {
-                let next = if *at + advance < *n { *at + advance } else { 0 };
-                shift(&mut offsets, steps, next as isize - *at as isize);
-                (*at, advance) = (next, 1);
-                if next > 0 {
-                    break;
+    }
+
+    /// Covers the next `count` elements with calls of `visit(offsets, len)`: `len` elements of one row,
+    /// starting at each array's offset from its first element.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, mut count: usize, mut visit: impl FnMut([isize; N], usize)) {
+        while count > 0 {
+            if self.at == self.len {
+                (self.row, self.at) = (self.row + 1, 0);
+                if self.rows_left == 0 {
+                    self.find_row();
+                } else {
+                    self.rows_left -= 1;
+                    each!(i in N, { self.offsets[i] += self.steps[1][i] });
                 }
             }
+            let (len, mut offsets) = (count.min(self.len - self.at), self.offsets);
+            each!(i in N, { offsets[i] += self.steps[0][i] * self.at as isize });
+            visit(offsets, len);
+            (self.at, count) = (self.at + len, count - len);
         }
     }
 }

@@ -1,65 +1,72 @@
 //! Softmax and its logarithm along one axis.
 
+use std::mem::MaybeUninit;
+
+use bytemuck::Pod;
+use elem_simd_math::ElementwiseMath;
 use num_traits::Float;
 
-use super::along::{by_matrices, fold, update};
+use super::along::{by_parts, fold, update};
 use super::reduce::Lanes;
-use super::simd::each;
-use crate::base::Element;
+use super::series::{decay, formula};
+use super::simd::{Bundle, dispatch};
+use crate::base::{Element, Result};
 
 /// A float with a fast exponential.
-pub(crate) trait Exponential: Element + Float {
-    /// `exp` of a number that is not positive.
-    fn decay(self) -> Self;
+pub(crate) trait Exponential: Element + Float + Pod {
+    /// Replaces each number, none of which is positive, with its `exp`.
+    fn decay(values: &mut [Self]);
 }
 
 impl Exponential for f32 {
-    #[inline(always)]
-    fn decay(self) -> f32 {
-        super::series::decay(self)
+    fn decay(values: &mut [f32]) {
+        formula!(values, |x| decay(x));
     }
 }
 
 impl Exponential for f64 {
-    fn decay(self) -> f64 {
-        self.exp()
+    fn decay(values: &mut [f64]) {
+        let mut results = [MaybeUninit::uninit(); 256];
+        for values in values.chunks_mut(results.len()) {
+            let results = &mut results[..values.len()];
+            ElementwiseMath::exp(values, results).expect("the lengths are equal");
+            // SAFETY: that has written them all.
+            values.copy_from_slice(unsafe { results.assume_init_ref() });
+        }
     }
 }
 
 /// The softmax of `scale * x` along `lanes`, or its logarithm. `scale` is positive. Infinite values
 /// share all of their lane's weight.
-pub(crate) fn softmax<T: Exponential>(x: &[T], y: &mut [T], lanes: Lanes, scale: T, log: bool) {
-    by_matrices(
+pub(crate) fn softmax<T: Exponential>(
+    x: &[T],
+    y: &mut [T],
+    lanes: Lanes,
+    scale: T,
+    log: bool,
+) -> Result<()> {
+    by_parts(
+        [x],
         y,
-        lanes,
+        (lanes, 1),
         #[inline(always)]
-        |start, y| {
-            let x = &x[start..][..y.len()];
+        |_, lanes, [x], y| {
             let shift =
-                |x: T, max: T| if x == T::infinity() { T::zero() } else { (x - max) * scale };
+                move |x: T, max: T| if x == T::infinity() { T::zero() } else { (x - max) * scale };
             // A NaN may be missed here, but spoils the sum.
             let maxima = fold(x, lanes, T::neg_infinity(), |a, b| if a > b { a } else { b });
-            if maxima.contains(&T::infinity()) {
-                update(y, x, &maxima, lanes, |_, x, max| shift(x, max).decay());
-            } else {
-                update(
-                    y,
-                    x,
-                    &maxima,
-                    lanes,
-                    #[inline(always)]
-                    |_, x, max| ((x - max) * scale).decay(),
-                );
-            }
+            update(y, x, &maxima, lanes, move |_, x, max| shift(x, max));
+            T::decay(y);
             let sums = fold(y, lanes, T::neg_zero(), |a, b| a + b);
             if log {
                 let both: Vec<_> = maxima.into_iter().zip(sums.into_iter().map(T::ln)).collect();
-                update(y, x, &both, lanes, |_, x, (max, log)| shift(x, max) - log);
+                update(y, x, &both, lanes, move |_, x, (max, log)| shift(x, max) - log);
             } else {
-                update(y, x, &sums, lanes, |y, _, sum| y / sum);
+                let factors = Vec::from_iter(sums.into_iter().map(T::recip));
+                update(y, x, &factors, lanes, |y, _, factor| y * factor);
             }
         },
-    );
+    )
 }
 
 /// The gradient of `softmax`, from its result `y` and that result's gradient `dy`.
@@ -70,15 +77,16 @@ pub(crate) fn softmax_backward<T: Exponential>(
     lanes: Lanes,
     scale: T,
     log: bool,
-) {
-    by_matrices(
+) -> Result<()> {
+    by_parts(
+        [y, dy],
         dx,
-        lanes,
+        (lanes, 1),
         #[inline(always)]
-        |start, dx| {
-            let (y, dy) = (&y[start..][..dx.len()], &dy[start..][..dx.len()]);
+        |_, lanes, [y, dy], dx| {
             if log {
-                each!(i in dx.len(), { dx[i] = y[i].decay() });
+                dx.copy_from_slice(y);
+                T::decay(dx);
                 let sums = fold(dy, lanes, T::neg_zero(), |a, b| a + b);
                 update(dx, dy, &sums, lanes, |weight, dy, sum| (dy - weight * sum) * scale);
             } else {
@@ -89,5 +97,5 @@ pub(crate) fn softmax_backward<T: Exponential>(
                 update(dx, y, &sums, lanes, |term, y, sum| (term - weigh(y, sum)) * scale);
             }
         },
-    );
+    )
 }

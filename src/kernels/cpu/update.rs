@@ -10,7 +10,7 @@ use crate::kernels::update::Update;
 use crate::pool::parallel_chunks;
 
 /// Elements in one piece of parallel work.
-const PIECE: usize = 1 << 15;
+pub(crate) const PIECE: usize = 1 << 15;
 
 /// Applies `rule` to floating-point `weights`. `moments` holds `v`, or `m` and `v`, as the rule
 /// needs. They have the weights' type, except that they are `f32` for `f16`.

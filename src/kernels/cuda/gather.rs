@@ -90,12 +90,18 @@ impl Selection<'_> {
     }
 }
 
-/// Writes `values` to the vector `y` at the `Int64` `offsets`, which are distinct and inside it.
+/// Writes the elements or rows of `values` to `y` at the `Int64` `offsets`, which are distinct and inside it.
 pub(crate) fn put(gpu: &Queue, offsets: &Tensor, values: &Tensor, y: &mut TensorMut) -> Result<()> {
     let kind = type_name(y.dtype());
-    let scalars = &[("void*", y.as_mut_ptr() as u64)];
-    let operands = Operands { inputs: &[*offsets, *values], scalars };
-    gpu.each_index(("put", kind), values.shape(), operands, || format!("(({kind}*)s0)[x0] = x1;"))
+    let len = y.shape()[1..].iter().product::<usize>() as u64;
+    let scalars = &[
+        ("void*", y.as_mut_ptr() as u64),
+        ("const i64*", offsets.as_ptr() as u64),
+        ("Index", len),
+    ];
+    gpu.each_index(("put", kind), values.shape(), Operands { inputs: &[*values], scalars }, || {
+        format!("(({kind}*)s0)[s1[i / s2] * s2 + i % s2] = x0;")
+    })
 }
 
 /// Gives each index a row of `y`, with `on` at that index and `off` elsewhere.

@@ -33,7 +33,7 @@ pub(crate) use fused::evaluate;
 pub(crate) use matmul::matmul;
 pub(crate) use philox::philox_states;
 pub(crate) use queue::{Check, Queue};
-pub(crate) use reduce::{find_extreme, product_backward, reduce};
+pub(crate) use reduce::{find_extreme, product_backward, reduce, root_of_squares};
 pub(crate) use signature::{Number, Parameter};
 pub(crate) use softmax::softmax;
 pub(crate) use sort::order;

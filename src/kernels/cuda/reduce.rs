@@ -62,15 +62,30 @@ pub(crate) fn reduce(
         return fill(gpu, to, f64::from(u8::from(fold == Fold::Product)) / divisor as f64);
     }
     let fold = match fold {
-        Fold::Sum if divisor > 1 && !from.dtype().is_float() => "pass<WideSum>",
+        Fold::Sum if divisor > 1 => "pass<WideSum>",
         Fold::Sum => "pass<Sum>",
         Fold::Product => "pass<Product>",
         Fold::Max => "pass<Max>",
         Fold::Min => "pass<Min>",
+        Fold::Norm1 if divisor > 1 => "pass<WideNorm1>",
         Fold::Norm1 => "pass<Norm1>",
         Fold::Norm2 => "pass<Norm2>",
     };
     passes(gpu, fold, from, (from.shape(), reduced), to, divisor as f64)
+}
+
+/// Fills `to` with `√(offset + weight * s)`, where `s` sums the squares along the `reduced` axes of
+/// `from`, which is not empty.
+pub(crate) fn root_of_squares(
+    gpu: &Queue,
+    (from, reduced): (&Tensor, &[bool]),
+    to: &mut TensorMut,
+    [offset, weight]: [f64; 2],
+) -> Result<()> {
+    let count = to.shape().count();
+    let mut sums = gpu.temporary(DType::F64, [count])?;
+    passes(gpu, "pass<Squares>", from, (from.shape(), reduced), &mut sums.write(), 1.0)?;
+    gpu.for_each((SOURCE, "weighted_root"), count, &arguments![&sums.read(), to, offset, weight])
 }
 
 /// For each lane of `from`, which has no empty ones, the position of its first largest or smallest

@@ -264,7 +264,7 @@ impl Operator for Output {
             match &self.prediction {
                 Prediction::Linear => y.copy_from_slice(x),
                 Prediction::Logistic => y.iter_mut().zip(x).for_each(|(y, x)| *y = 1.0 / (1.0 + (-x).exp())),
-                Prediction::Softmax(classes) => softmax::softmax(x, y, classes.lanes(data.shape()), 1.0, false),
+                Prediction::Softmax(classes) => softmax::softmax(x, y, classes.lanes(data.shape()), 1.0, false)?,
             }
             Ok(())
         })

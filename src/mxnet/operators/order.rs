@@ -53,20 +53,15 @@ fn sort(name: &'static str, attrs: &AttrReader, k: i64, ascends: bool, gives: Gi
     outline(name, &["data"]).outputs(outputs).many(move |_, inputs| {
         let x = if axis.is_some() { inputs[0] } else { inputs[0].flatten()? };
         let axis = x.axis(axis.unwrap_or(0))?;
-        let (len, order) = (x.shape()[axis], x.order(axis, !ascends)?);
-        let count = if k > 0 { k as usize } else { len };
-        if count > len {
-            return Err(Error::shape(format!(
-                "k is {k}, but there are only {len} elements to take from"
-            )));
-        }
-        let first = order.slice(axis, 0, count)?;
+        let (len, wanted) = (x.shape()[axis], (k > 0).then_some(k as usize));
+        let first = x.order_first(axis, !ascends, wanted)?;
         Ok(match gives {
             Gives::Values => vec![x.pick(axis, first)?],
             Gives::Indices => vec![as_indices(first, len, dtype)?],
             Gives::Both => vec![x.pick(axis, first)?, as_indices(first, len, dtype)?],
             Gives::Mask => {
-                let (ranks, count) = (order.order(axis, false)?, count as f64);
+                let ranks = x.order(axis, !ascends)?.order(axis, false)?;
+                let count = wanted.unwrap_or(len) as f64;
                 vec![
                     map!(ranks; count => ranks.lt(count))?
                         .cast(x.dtype())?

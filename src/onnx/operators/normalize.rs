@@ -1,6 +1,7 @@
 //! Normalisation.
 
 use crate::base::{Error, Result};
+use crate::builtins::reduce::Reduce;
 use crate::kernels::cpu::reduce::Fold;
 use crate::lowering::{Slide, Value, map};
 use crate::onnx::call::{Call, axes};
@@ -23,18 +24,18 @@ fn batch<'a>(n: &Call<'a>) -> Result<Vec<Value<'a>>> {
     let own = &x.shape()[1..if n.flag("spatial") { 2 } else { x.rank() }];
     let [scale, shift, mean, variance] =
         [1, 2, 3, 4].map(|i| n[i].expect(own)?.trailing(x.rank() - 1 - own.len()));
-    let (affine, stored) = ([scale?, shift?], [mean?, variance?]);
+    let ([scale, shift], [mean, variance]) = ([scale?, shift?], [mean?, variance?]);
     if !n.flag("training_mode") && n.node.outputs.len() == 1 {
-        return Ok(vec![x.standardize(stored, affine, eps)?]);
+        let factor = map!(scale, variance; eps => scale / (variance + eps).sqrt())?;
+        return Ok(vec![map!(x, mean, factor, shift => (x - mean) * factor + shift)?]);
     }
-    let moments = x.moments(&Vec::from_iter((0..1).chain(1 + own.len()..x.rank())))?;
-    let moved = |old: Value<'a>, new: Value<'a>| {
-        map!(old, new; momentum => old * momentum + new * (1.0 - momentum))?.reshape(own)
-    };
+    let axes = Vec::from_iter((0..1).chain(1 + own.len()..x.rank()));
+    let [centre, centred] = x.centred(&axes)?;
+    let spread = centred.root_mean_square(&axes, [0.0, 1.0])?;
     Ok(vec![
-        x.standardize(moments, affine, eps)?,
-        moved(stored[0], moments[0])?,
-        moved(stored[1], moments[1])?,
+        centred.rescale(&axes, [scale, shift], eps)?,
+        map!(mean, centre; momentum => mean * momentum + centre * (1.0 - momentum))?.reshape(own)?,
+        map!(variance, spread; momentum => variance * momentum + (1.0 - momentum) * spread * spread)?.reshape(own)?,
     ])
 }
 
@@ -44,15 +45,16 @@ fn layer<'a>(n: &Call<'a>) -> Result<Vec<Value<'a>>> {
     if n.node.outputs.len() == 1 {
         return Ok(vec![y]);
     }
-    let [mean, variance] = n[0].widen()?.moments(&Vec::from_iter(axis..y.rank()))?;
-    Ok(vec![y, mean, map!(variance; eps => 1.0 / (variance + eps).sqrt())?])
+    let axes = Vec::from_iter(axis..y.rank());
+    let [mean, centred] = n[0].widen()?.centred(&axes)?;
+    let deviation = centred.root_mean_square(&axes, [eps, 1.0])?;
+    Ok(vec![y, mean, map!(deviation => 1.0 / deviation)?])
 }
 
 fn root_mean_square<'a>(n: &Call<'a>) -> Result<Value<'a>> {
     let (x, scale, eps) = (n[0], n[1], n.float("epsilon"));
-    let square = map!(x => x * x)?.mean(&Vec::from_iter(n.axis()?..x.rank()), true)?;
-    let factor = map!(square; eps => 1.0 / (square + eps).sqrt())?;
-    map!(x, factor, scale => x * factor * scale)
+    let root = x.root_mean_square(&Vec::from_iter(n.axis()?..x.rank()), [eps, 1.0])?;
+    map!(x, root, scale => x / root * scale)
 }
 
 /// Version 18 has a scale and a bias for each group, and later ones for each channel.
@@ -68,26 +70,30 @@ fn group<'a>(n: &Call<'a>) -> Result<Value<'a>> {
 }
 
 fn mean_variance<'a>(n: &Call<'a>) -> Result<Value<'a>> {
-    let (x, eps) = (n[0], n.float("epsilon"));
-    let [mean, variance] = x.moments(&axes(&n.ints("axes").unwrap_or(vec![0, 2, 3]), x.rank())?)?;
-    map!(x, mean, variance; eps => (x - mean) / (variance.sqrt() + eps))
+    let axes = axes(&n.ints("axes").unwrap_or(vec![0, 2, 3]), n[0].rank())?;
+    let ([_, x], eps) = (n[0].centred(&axes)?, n.float("epsilon"));
+    let deviation = x.root_mean_square(&axes, [0.0, 1.0])?;
+    map!(x, deviation; eps => x / (deviation + eps))
 }
 
 fn unit_length<'a>(n: &Call<'a>) -> Result<Value<'a>> {
-    let fold = match n.int("p") {
-        1 => Fold::Norm1,
-        2 => Fold::Norm2,
+    let (x, axis) = (n[0], n.axis()?);
+    // The norm is `size / share`, which may be too large for the type.
+    let share = (x.shape()[axis] as f64).recip();
+    let (size, share) = match n.int("p") {
+        1 => (x.to.call(Reduce::along(Fold::Norm1, true, &[axis], true), &[x])?, share),
+        2 => (x.root_mean_square(&[axis], [0.0, 1.0])?, share.sqrt()),
         p => return Err(Error::argument(format!("p is {p}, but must be 1 or 2"))),
     };
-    let (x, norm) = (n[0], n[0].reduce(fold, &[n.axis()?], true)?);
-    map!(x, norm => (x / norm).only_if(norm.ne(0.0)))
+    map!(x, size; share => (x / size * share).only_if(size.ne(0.0)))
 }
 
 fn local_response<'a>(n: &Call<'a>) -> Result<Value<'a>> {
     let (x, kernel) = (n[0], n.size("size")?);
     let pads = [(kernel as i64 - 1) / 2, kernel as i64 / 2];
     let slide = Slide { kernel, stride: 1, dilation: 1, pads, round_up: false };
-    let near = map!(x => x * x)?.windows(1, slide)?.mean(&[2], false)?;
-    let (alpha, beta, bias) = (n.float("alpha"), n.float("beta"), n.float("bias"));
-    map!(x, near; alpha, beta, bias => x * (bias + alpha * near).pow(-beta))
+    let root = x.windows(1, slide)?.root_mean_square(&[2], [n.float("bias"), n.float("alpha")])?;
+    // The whole factor, `root ^ -2β`, vanishes long before the result does.
+    let (root, rest) = (root.reshape(&x.shape())?, 1.0 - 2.0 * n.float("beta"));
+    map!(x, root; rest => x / root * root.pow(rest))
 }

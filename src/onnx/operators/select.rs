@@ -48,7 +48,7 @@ pub(in crate::onnx) fn selected(node: &Statement, x: &Spec, count: usize) -> Opt
 fn top<'a>(n: &Call<'a>) -> Result<Vec<Value<'a>>> {
     let k = n.get(1).map(Value::read_int).transpose()?.or(n.maybe_int("k"));
     let (axis, k) = (n.axis()?, length(k.ok_or_else(|| Error::argument("it has no k"))?)?);
-    let indices = n[0].order(axis, n.flag("largest"))?.slice(axis, 0, k)?;
+    let indices = n[0].order_first(axis, n.flag("largest"), Some(k))?;
     Ok(vec![n[0].pick(axis, indices)?, indices])
 }
 

@@ -2,6 +2,7 @@
 
 mod bad_files;
 mod manual;
+mod norms;
 mod running;
 mod staging;
 

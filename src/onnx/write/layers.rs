@@ -16,6 +16,7 @@ use crate::builtins::layers::leaky_relu::{Leaky, Negative};
 use crate::builtins::layers::normalize::{Divisive, LayerNorm};
 use crate::builtins::layers::pooling::Pooling;
 use crate::builtins::layers::resample::{Border, Nearest, Pad};
+use crate::builtins::layers::root_mean_square::RootMeanSquare;
 use crate::builtins::softmax::Softmax;
 use crate::graph::Operation;
 use crate::kernels::cpu::pooling::{Divisor, Pool};
@@ -40,7 +41,7 @@ fn window(axes: &[Axis], pads: Vec<usize>) -> Vec<(&'static str, Attribute)> {
 
 impl Translation<'_> {
     pub(super) fn layer(&self, op: &dyn Any) -> Option<Result<String>> {
-        by_type!(self, op: convolution, pooling, batch_norm, layer_norm, divisive, leaky, dropout, softmax, pad, nearest)
+        by_type!(self, op: convolution, pooling, batch_norm, layer_norm, root_mean_square, divisive, leaky, dropout, softmax, pad, nearest)
     }
 
     /// The operators that MXNet's front end has of its own. A loss layer is its prediction.
@@ -231,15 +232,31 @@ impl Translation<'_> {
         Ok(nodes.along("Squeeze", &nodes.move_axis(&y, rank, 1, axis), &added, 13, &[]))
     }
 
+    /// `√(offset + weight * mean(x²))` along `axes`.
+    fn root_of_squares(&self, x: &str, axes: &[usize], [offset, weight]: [f64; 2]) -> String {
+        let nodes = self.nodes;
+        let mut mean = nodes.op("Mul", &[x, x]);
+        if !axes.is_empty() {
+            mean = nodes.reduce("ReduceMean", &mean, axes, true);
+        }
+        if weight != 1.0 {
+            mean = nodes.op("Mul", &[&mean, &self.number(weight)]);
+        }
+        nodes.op("Sqrt", &[&nodes.op("Add", &[&mean, &self.number(offset)])])
+    }
+
+    fn root_mean_square(&self, op: &RootMeanSquare) -> Result<String> {
+        Ok(self.root_of_squares(&self.x().name, &op.axes, [op.offset, op.weight]))
+    }
+
     fn layer_norm(&self, op: &LayerNorm) -> Result<String> {
         let (nodes, x, axis) = (self.nodes, self.x(), resolve(op.axis, self.x().shape())?);
-        let mean = |x: &str| nodes.reduce("ReduceMean", x, &[axis], true);
-        let centered = nodes.op("Sub", &[&x.name, &mean(&x.name)]);
-        let variance = nodes
-            .op("Add", &[&mean(&nodes.op("Mul", &[&centered, &centered])), &self.number(op.eps)]);
+        let mean = nodes.reduce("ReduceMean", &x.name, &[axis], true);
+        let centered = nodes.op("Sub", &[&x.name, &mean]);
+        let deviation = self.root_of_squares(&centered, &[axis], [op.eps, 1.0]);
         let [gamma, beta] =
             [1, 2].map(|i| nodes.unsqueeze(&self.inputs[i].name, 1..x.rank() - axis));
-        let standard = nodes.op("Div", &[&centered, &nodes.op("Sqrt", &[&variance])]);
+        let standard = nodes.op("Div", &[&centered, &deviation]);
         Ok(nodes.op("Add", &[&nodes.op("Mul", &[&standard, &gamma]), &beta]))
     }
 

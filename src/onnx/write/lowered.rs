@@ -9,7 +9,7 @@ use super::translate::{Array, Translation, lacking};
 use crate::base::{DType, Result, Spec};
 use crate::builtins::rearrange::Rearrange;
 use crate::graph::Operation;
-use crate::lowering::{Call, Composite, Constant, Lowered};
+use crate::lowering::{Call, Composite, Constant, Empty, Lowered};
 
 /// Whether two trials make calls of the same names on the same values.
 fn is_alike(a: &Lowered, b: &Lowered) -> bool {
@@ -127,6 +127,9 @@ impl Translation<'_> {
             ops.iter().map(|op| op.downcast_ref()).collect::<Option<Vec<_>>>()
         {
             return Ok(vec![self.fused(&fused)?]);
+        } else if ops.iter().all(|op| op.is::<Empty>()) {
+            let shape = self.constant(|trial| Ok(self.y.shapes[trial].clone()))?;
+            return Ok(vec![self.nodes.constant(Constant::empty(Spec::new(self.y.dtype, shape))?)]);
         }
         self.core(ops[0]).unwrap_or_else(|| Err(lacking(operation)))
     }

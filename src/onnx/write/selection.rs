@@ -25,7 +25,11 @@ impl Translation<'_> {
         nodes.needs(11, "sorting");
         let keys =
             nodes.cast(&x.name, x.dtype, if x.dtype.is_float() { x.dtype } else { DType::I64 });
-        let inputs = [&*keys, &self.side(&keys, x.rank() - 1)];
+        let count = match op.count {
+            Some(count) => nodes.vector([count as i64]),
+            None => self.side(&keys, x.rank() - 1),
+        };
+        let inputs = [&*keys, &count];
         Ok(nodes.emit_many("TopK", &inputs, &[("largest", int(op.descending))], 2).swap_remove(1))
     }
 

@@ -9,6 +9,8 @@ use super::operators::{Input, compare, results};
 use super::{GPU, array, difference, parse, read, run, stand_ins};
 use crate::base::{DType, Device, Result, Shape};
 use crate::builtins::recurrence::Recurrence;
+use crate::builtins::reduce::Reduce;
+use crate::kernels::cpu::reduce::Fold;
 use crate::operator::{Context, Op, take_warnings};
 
 /// An operator with its attributes, and after a colon the shape of each input. The values are whole
@@ -40,6 +42,9 @@ const CASES: &str = "
     LayerNorm: 100x3! 3 3
     LayerNorm output_mean_var=1: 2x0 0 0
     LayerNorm: 0x3 3 3
+    mean_of_sizes: 3x70x2
+    _nativeops_groupnorm groups=1: 1x1xN
+    _nativeops_layernorm axis=(0,): 100x30!
     L2Normalization: 3x700
     L2Normalization mode=channel: 2x9x40
     LRN nsize=5 alpha=0.5: 2x9x5x4
@@ -110,6 +115,7 @@ pub(super) fn layers_match_the_cpu() -> Result<()> {
             "recurrence" => {
                 Arc::new(Recurrence { name: "cumprod", axis: 1, backwards: false }) as Op
             }
+            "mean_of_sizes" => Arc::new(Reduce::along(Fold::Norm1, true, &[1], true)),
             _ => parse(call)?,
         };
         let inputs = Vec::from_iter(shapes.split(' ').map(|text| draw(text, &mut rng)));
@@ -156,6 +162,9 @@ pub(super) fn huge_and_tiny_data_are_normalised() -> Result<()> {
         ("BatchNorm fix_gamma=0 eps=0 output_mean_var=1", "3x5x4x7 5 5 5 5+"),
         ("BatchNorm fix_gamma=0 eps=0", "1100x2 2 2 2 2+"),
         ("LayerNorm eps=0 output_mean_var=1", "3x70 70 70"),
+        ("_nativeops_layernorm axis=(0,2) gamma=1 beta=1 eps=0", "3x4x70 4x1 70"),
+        ("_nativeops_layernorm axis=(0,) eps=0", "40x3"),
+        ("_nativeops_groupnorm groups=2 gamma=1 beta=1 eps=0", "2x4x600+ 4 4"),
         ("L2Normalization eps=0", "3x70"),
         ("LRN nsize=9 alpha=0.5 knorm=0 beta=0.5", "2x9x2x2"),
         ("LRN nsize=5 alpha=0.5", "2x9x2x2"),

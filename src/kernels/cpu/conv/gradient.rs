@@ -7,7 +7,7 @@ use super::product::{Product, Series, Store, check_span};
 use super::stage::Stage;
 use super::tile::{Column, Row, Step};
 use super::work::{CACHED_BYTES, odd_lines, pieces};
-use super::{Geometry, depthwise};
+use super::{Geometry, depthwise, dots};
 use crate::base::Result;
 use crate::kernels::cpu::simd::{Real, lanes};
 use crate::kernels::cpu::transpose::transpose;
@@ -129,7 +129,7 @@ fn scatter<T: Real>(g: &Geometry, weights: &[T], out_grad: &[T], in_grad: &mut [
     });
     let (in_image, in_grad) = (g.groups * blocks.in_group, Shared::new(in_grad));
 
-    in_parallel(g.batch * in_image, pieces(g), |units| {
+    in_parallel(g.batch * in_image, 2 * pieces(g), |units| {
         let mut staged = Scratch::<T>::new(blocks.size * stage.channel)?;
         let mut grads = Scratch::<T>::new(g.filters * plane)?;
         grads.fill(T::zero());
@@ -191,6 +191,9 @@ pub(crate) fn weight_gradient<T: Real>(
         return by_stride[g.x.stride - 1](g, input, out_grad, weight_grad);
     }
     let g = &g.simplified();
+    if let Some(stage) = dots::stage_if_quicker::<T>(g)? {
+        return dots::weight_gradient((g, &stage), input, out_grad, weight_grad);
+    }
     let (lanes, blocks) = (lanes::<T>(), Blocks::new(g));
     let stage = Stage::new::<T>(g, false, 0, RUN)?;
     let (bands, band_len) = (stage.bands(), stage.rows(0).len() * g.x.output);

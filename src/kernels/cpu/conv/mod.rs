@@ -3,13 +3,14 @@
 //! One register-tiled product (`product`) does most of the multiplying. It finds its operands through
 //! tables of offsets, so neither an im2col matrix nor packed weights are built: `direct` and
 //! `gradient` point it at a padded band of the image (`stage`), and `winograd` at transformed tiles.
-//! `depthwise` has loops of its own.
+//! `depthwise` and `dots` have loops of their own.
 //! Workspace is a few such bands for each thread, whatever the batch.
 //!
 //! A planned graph may keep its images with the channels last instead, which `last` takes.
 
 mod depthwise;
 mod direct;
+mod dots;
 mod geometry;
 mod gradient;
 pub(crate) mod last;

@@ -119,6 +119,25 @@ fn random_depthwise_shapes_match_a_plain_loop() {
 }
 
 #[test]
+fn gradients_by_dot_products_match_a_plain_loop() {
+    let random = &mut Random::seed_from_u64(4);
+    let cases = [
+        ([33, 1, 5, 3], axis(12, 5, 1, 1, 0), axis(12, 5, 1, 1, 0)),
+        ([3, 2, 2, 10], axis(47, 3, 2, 1, 1), axis(32, 2, 1, 2, 1)),
+        ([1, 1, 37, 2], axis(72, 2, 1, 1, 1), axis(48, 1, 1, 1, 0)),
+        ([23, 2, 3, 3], axis(8, 1, 1, 1, 0), axis(12, 1, 1, 1, 0)),
+    ];
+    for ([batch, groups, channels, filters], y, x) in cases {
+        let g = Geometry { batch, groups, channels, filters, y, x };
+        if crate::kernels::cpu::simd::lanes::<f32>() >= 8 {
+            assert!(dots::stage_if_quicker::<f32>(&g.simplified()).unwrap().is_some(), "{g:?}");
+        }
+        check::<f32>(&g, random);
+        check::<f64>(&g, random);
+    }
+}
+
+#[test]
 fn shapes_that_are_cut_up_or_take_another_path_match_a_plain_loop() {
     let random = &mut Random::seed_from_u64(2);
     let same = |input| axis(input, 3, 1, 1, 1);

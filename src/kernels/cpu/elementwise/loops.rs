@@ -1,105 +1,21 @@
 //! One loop over a block for each function and element type. `Bool` is handled as `u8`.
 
-use std::mem::MaybeUninit;
+use std::hint::select_unpredictable;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
+use elem_simd_math::ElementwiseMath;
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 use pulp::Arch;
-use rten_simd::SimdUnaryOp;
+use rten_simd::SimdOp;
+use rten_vecmath::{F16ToF32, F32ToF16};
 
-use super::special::{digamma, erfinv, round_to_odd, sigmoid, softplus, zeta};
+use super::block::Loop;
+use super::special::{digamma, erfinv, round_to_odd, zeta};
 use crate::base::{DType, with_dtype};
 use crate::kernels::cpu::gaussian::erf;
-use crate::kernels::cpu::series::{expm1, sine, tanh};
+use crate::kernels::cpu::series::{expm1, power, sine, tanh};
 use crate::kernels::cpu::simd::vectorise;
 use crate::kernels::expr::Func;
-
-pub(super) type Loop = fn(&Block);
-
-/// The operands of one loop.
-pub(super) struct Block {
-    arch: Arch,
-    out: *mut u8,
-    args: [*const u8; 3],
-    len: usize,
-}
-
-impl Block {
-    /// # Safety
-    /// Each pointer addresses `len` elements of the type that the block's loop was chosen for, and
-    /// `out` overlaps none of `args`.
-    pub(super) unsafe fn new(arch: Arch, out: *mut u8, args: [*const u8; 3], len: usize) -> Block {
-        Block { arch, out, args, len }
-    }
-
-    /// Calls `body` with the output and the three arguments. `()` stands for one that is absent.
-    #[inline(always)]
-    fn with<R, A, B, C>(&self, body: impl FnOnce(&mut [R], &[A], &[B], &[C])) {
-        let Block { out, args: [a, b, c], len, .. } = *self;
-        // SAFETY: the contract of `new`.
-        unsafe {
-            let (a, b) = (from_raw_parts(a.cast(), len), from_raw_parts(b.cast(), len));
-            body(from_raw_parts_mut(out.cast(), len), a, b, from_raw_parts(c.cast(), len));
-        }
-    }
-
-    /// A loop that is compiled for each instruction set, for a function that vectorises.
-    #[inline(always)]
-    fn map3<R, A: Copy, B: Copy, C: Copy>(&self, f: impl Fn(A, B, C) -> R) {
-        vectorise(
-            self.arch,
-            #[inline(always)]
-            || {
-                self.with(
-                    #[inline(always)]
-                    |out: &mut [R], a: &[A], b: &[B], c: &[C]| {
-                        let mut i = 0;
-                        while i < out.len() {
-                            out[i] = f(a[i], b[i], c[i]);
-                            i += 1;
-                        }
-                    },
-                )
-            },
-        );
-    }
-
-    #[inline(always)]
-    fn map2<R, T: Copy>(&self, f: impl Fn(T, T) -> R) {
-        self.map3(|a, b, ()| f(a, b));
-    }
-
-    #[inline(always)]
-    fn map1<R, T: Copy>(&self, f: impl Fn(T) -> R) {
-        self.map3(|a, (), ()| f(a));
-    }
-
-    /// A loop that all functions of a type share, for those that do not vectorise.
-    #[inline(never)]
-    fn call1<T: Copy>(&self, f: fn(T) -> T) {
-        self.with(|out: &mut [T], a: &[T], _: &[()], _: &[()]| {
-            out.iter_mut().zip(a).for_each(|(y, &a)| *y = f(a));
-        });
-    }
-
-    #[inline(never)]
-    fn call2<T: Copy>(&self, f: fn(T, T) -> T) {
-        self.with(|out: &mut [T], a: &[T], b: &[T], _: &[()]| {
-            out.iter_mut().zip(a).zip(b).for_each(|((y, &a), &b)| *y = f(a, b));
-        });
-    }
-
-    fn slices(&self, f: impl Fn(&[f32], &mut [f32])) {
-        self.with(|out, a, _: &[()], _: &[()]| f(a, out));
-    }
-
-    fn vecmath(&self, f: impl SimdUnaryOp<f32>) {
-        self.with(|out: &mut [MaybeUninit<f32>], a: &[f32], _: &[()], _: &[()]| {
-            f.map(a, out);
-        });
-    }
-}
 
 /// Evaluates `$body` with `$t` naming the unsigned integer as wide as `$dtype`.
 macro_rules! with_bits {
@@ -110,7 +26,7 @@ macro_rules! with_bits {
 }
 
 /// Copies `len` elements from one address and stride to another.
-type Mover = unsafe fn(Arch, *const u8, isize, *mut u8, isize, usize);
+pub(super) type Mover = unsafe fn(Arch, *const u8, isize, *mut u8, isize, usize);
 
 pub(crate) fn mover(dtype: DType) -> Mover {
     /// # Safety
@@ -136,6 +52,15 @@ pub(crate) fn mover(dtype: DType) -> Mover {
                         move || to.iter_mut().for_each(|y| *y = value),
                     );
                 }
+                (-1, 1) => {
+                    let cells = from_raw_parts_mut(to, len).iter_mut();
+                    let values = from_raw_parts(from.add(1).sub(len), len).iter().rev();
+                    vectorise(
+                        arch,
+                        #[inline(always)]
+                        move || cells.zip(values).for_each(|(y, &x)| *y = x),
+                    );
+                }
                 _ => (0..len as isize)
                     .for_each(|i| *to.offset(i * to_step) = *from.offset(i * from_step)),
             }
@@ -151,10 +76,8 @@ pub(super) fn identity(dtype: DType) -> Loop {
 /// The conversion from `F16` to `F32`, or from `F32` or `F64` to `F16`.
 pub(super) fn half_cast(from: DType) -> Loop {
     match from {
-        DType::F16 => |b| b.with(|y, x: &[f16], _: &[()], _: &[()]| x.convert_to_f32_slice(y)),
-        DType::F32 => {
-            |b| b.with(|y: &mut [f16], x, _: &[()], _: &[()]| y.convert_from_f32_slice(x))
-        }
+        DType::F16 => |b| b.with(|y, x, _: &[()], _: &[()]| _ = F16ToF32::new(x, y).dispatch()),
+        DType::F32 => |b| b.with(|y, x, _: &[()], _: &[()]| _ = F32ToF16::new(x, y).dispatch()),
         _ => |b| b.map1(|x| f16::from_f32(round_to_odd(x))),
     }
 }
@@ -273,28 +196,14 @@ macro_rules! float_loops {
                 Func::NextAfter => Some(|b| b.call2(Libm::nextafter)),
                 Func::Cbrt => Some(|b| b.call1(<$t>::cbrt)),
                 Func::Hypot => Some(|b| b.call2(<$t>::hypot)),
-                Func::Exp => Some(|b| b.call1(<$t>::exp)),
-                Func::Exp2 => Some(|b| b.call1(<$t>::exp2)),
                 Func::Expm1 => Some(|b| b.call1(<$t>::exp_m1)),
-                Func::Log => Some(|b| b.call1(<$t>::ln)),
-                Func::Log2 => Some(|b| b.call1(<$t>::log2)),
-                Func::Log10 => Some(|b| b.call1(<$t>::log10)),
                 Func::Log1p => Some(|b| b.call1(<$t>::ln_1p)),
-                Func::Sin => Some(|b| b.call1(<$t>::sin)),
-                Func::Cos => Some(|b| b.call1(<$t>::cos)),
-                Func::Tan => Some(|b| b.call1(<$t>::tan)),
-                Func::Asin => Some(|b| b.call1(<$t>::asin)),
-                Func::Acos => Some(|b| b.call1(<$t>::acos)),
-                Func::Atan => Some(|b| b.call1(<$t>::atan)),
                 Func::Atan2 => Some(|b| b.call2(<$t>::atan2)),
                 Func::Sinh => Some(|b| b.call1(<$t>::sinh)),
                 Func::Cosh => Some(|b| b.call1(<$t>::cosh)),
-                Func::Tanh => Some(|b| b.call1(<$t>::tanh)),
                 Func::Asinh => Some(|b| b.call1(Libm::asinh)),
                 Func::Acosh => Some(|b| b.call1(|x| if x < 1.0 { <$t>::NAN } else { Libm::acosh(x) })),
                 Func::Atanh => Some(|b| b.call1(Libm::atanh)),
-                Func::Sigmoid => Some(|b| b.call1(|x: $t| sigmoid(x.into()) as $t)),
-                Func::Softplus => Some(|b| b.call1(|x: $t| softplus(x.into()) as $t)),
                 Func::Erf => Some(|b| b.call1(Libm::erf)),
                 Func::ErfInv => Some(|b| b.call1(|x: $t| erfinv(x.into()) as $t)),
                 Func::Gamma => Some(|b| b.call1(Libm::tgamma)),
@@ -310,8 +219,36 @@ macro_rules! float_loops {
 
 float_loops!(for_f32: f32, for_f64: f64);
 
+/// The functions that SLEEF has within a unit in the last place for every argument. Its hyperbolic ones
+/// and its `log1p` overflow too soon.
+fn from_sleef<T: ElementwiseMath>(func: Func) -> Option<Loop> {
+    Some(match func {
+        Func::Exp2 => |b| b.sleef(T::exp2),
+        Func::Log2 => |b| b.sleef(T::log2),
+        Func::Log10 => |b| b.sleef(T::log10),
+        Func::Tan => |b| b.sleef(T::tan),
+        Func::Asin => |b| b.sleef(T::asin),
+        Func::Acos => |b| b.sleef(T::acos),
+        Func::Atan => |b| b.sleef(T::atan),
+        _ => return None,
+    })
+}
+
+fn vectorised_f64(func: Func) -> Option<Loop> {
+    Some(match func {
+        Func::Exp => |b| b.sleef(<f64 as ElementwiseMath>::exp),
+        Func::Log => |b| b.sleef(<f64 as ElementwiseMath>::log),
+        Func::Sin => |b| b.sleef(<f64 as ElementwiseMath>::sin),
+        Func::Cos => |b| b.sleef(<f64 as ElementwiseMath>::cos),
+        Func::Tanh => |b| b.sleef(<f64 as ElementwiseMath>::tanh),
+        Func::Sigmoid => |b| b.sleef(elem_simd_math::f64::sigmoid),
+        Func::Softplus => |b| b.sleef(elem_simd_math::f64::softplus),
+        _ => return from_sleef::<f64>(func),
+    })
+}
+
 /// The `f32` functions that are vectorised to within a few units in the last place.
-fn vectorised(func: Func) -> Option<Loop> {
+fn vectorised_f32(func: Func) -> Option<Loop> {
     use rten_vecmath::{Exp, Ln, Ln1p, Sigmoid, Softplus};
     Some(match func {
         Func::Exp => |b| b.vecmath(Exp {}),
@@ -319,13 +256,45 @@ fn vectorised(func: Func) -> Option<Loop> {
         Func::Expm1 => |b| b.slices(expm1),
         Func::Sin => |b| b.slices(|x, y| sine(x, y, false)),
         Func::Cos => |b| b.slices(|x, y| sine(x, y, true)),
+        Func::Pow => |b| b.with(|y, x, exponent, _: &[()]| power(x, exponent, y)),
         Func::Log => |b| b.vecmath(Ln {}),
         Func::Log1p => |b| b.vecmath(Ln1p {}),
         Func::Sigmoid => |b| b.vecmath(Sigmoid {}),
         Func::Softplus => |b| b.vecmath(Softplus {}),
         Func::Tanh => |b| b.slices(tanh),
-        _ => return None,
+        _ => return from_sleef::<f32>(func),
     })
+}
+
+/// The loop for a `Select` together with the comparison that is its condition, if both work on `dtype`.
+pub(super) fn choice(comparison: Func, dtype: DType) -> Option<Loop> {
+    fn of<T: Copy + PartialOrd>(comparison: Func) -> Option<Loop> {
+        Some(match comparison {
+            Func::Eq => |b| b.choose(|x: T, y| x == y),
+            Func::Ne => |b| b.choose(|x: T, y| x != y),
+            Func::Lt => |b| b.choose(|x: T, y| x < y),
+            Func::Le => |b| b.choose(|x: T, y| x <= y),
+            _ => return None,
+        })
+    }
+    match dtype {
+        DType::F32 => of::<f32>(comparison),
+        DType::F64 => of::<f64>(comparison),
+        _ => None,
+    }
+}
+
+/// The loop for Julia's `clamp`, whose upper bound may be rounded differently for its comparison.
+pub(super) fn clamp(dtype: DType) -> Option<Loop> {
+    #[inline(always)]
+    fn of<T: Copy + PartialOrd>(x: T, low: T, high: T, above: T) -> T {
+        select_unpredictable(high < x, above, select_unpredictable(x < low, low, x))
+    }
+    match dtype {
+        DType::F32 => Some(|b| b.map4(of::<f32>)),
+        DType::F64 => Some(|b| b.map4(of::<f64>)),
+        _ => None,
+    }
 }
 
 /// The loop for `func` on operands of `dtype`, and its cost. Only `Select` takes `F16`.
@@ -336,8 +305,8 @@ pub(super) fn function(func: Func, dtype: DType) -> (Loop, usize) {
             CHEAP,
         )),
         (Func::Not, DType::Bool) => Some((|b| b.map1(|x: u8| x ^ 1), CHEAP)),
-        (_, DType::F32) => vectorised(func).map(|run| (run, VECTORISED)).or(for_f32(func)),
-        (_, DType::F64) => for_f64(func),
+        (_, DType::F32) => vectorised_f32(func).map(|run| (run, VECTORISED)).or(for_f32(func)),
+        (_, DType::F64) => vectorised_f64(func).map(|run| (run, 3 * VECTORISED)).or(for_f64(func)),
         (_, DType::I8) => for_i8(func),
         (_, DType::U8 | DType::Bool) => for_u8(func),
         (_, DType::I32) => for_i32(func),

@@ -4,25 +4,28 @@
 //! vectorised loop over a block. Intermediate values thus never reach memory. Contiguous arrays are
 //! read and written where they lie, and others are gathered into a register or scattered from one.
 
+mod block;
 mod loops;
 mod plan;
 mod special;
+mod strided;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
-use std::convert::Infallible;
 use std::ops::Range;
 
 use pulp::Arch;
 use smallvec::SmallVec;
 
-use super::rows::Rows;
-use crate::base::{DType, Element, Result, Shape, Tensor, TensorMut, with_dtype};
+use crate::base::{DType, Element, Result, Tensor, TensorMut, with_dtype};
 use crate::kernels::expr::Scalar;
 use crate::pool::try_parallel_for;
-use loops::Block;
+use block::Block;
 pub(super) use loops::mover;
 pub(crate) use plan::Plan;
 use plan::{Action, Step};
+use strided::Strided;
 
 /// The most elements in a block.
 const BLOCK: usize = 512;
@@ -40,66 +43,6 @@ const KEPT_REGISTERS: usize = 64;
 
 thread_local! {
     static REGISTERS: RefCell<Vec<Register>> = const { RefCell::new(Vec::new()) };
-}
-
-/// An array whose elements do not simply follow those of the output in memory.
-struct Strided<'a> {
-    tensor: Tensor<'a>,
-    /// The slot of the plan that it fills or empties.
-    slot: usize,
-    rows: Rows,
-    /// After how many elements of the output its values repeat.
-    period: usize,
-}
-
-impl<'a> Strided<'a> {
-    fn new(tensor: Tensor<'a>, slot: usize, shape: &Shape) -> Result<Self> {
-        let layout = tensor.layout().broadcast_to(shape)?;
-        let dims = shape.iter().zip(layout.strides());
-        let period = dims.skip_while(|&(&n, &stride)| n == 1 || stride == 0).map(|(n, _)| n);
-        Ok(Strided { tensor, slot, period: period.product(), rows: Rows::new(&[&layout]) })
-    }
-
-    /// Calls `visit(address, before, len)` for each part of a row among the elements at `range`,
-    /// where `before` counts the bytes of the earlier parts.
-    fn each_run(&self, range: Range<usize>, mut visit: impl FnMut(*mut u8, usize, usize)) {
-        let (size, mut before) = (self.tensor.dtype().size(), 0);
-        let Ok(()) = self.rows.for_each::<Infallible>(range, |at, len| {
-            visit(
-                self.tensor.as_ptr().wrapping_offset(at[0] * size as isize).cast_mut(),
-                before,
-                len,
-            );
-            before += len * size;
-            Ok(())
-        });
-    }
-
-    /// The address of the elements at `range`, which are copied to `register` unless they are
-    /// neighbours in memory.
-    ///
-    /// # Safety
-    /// `register` has room for them.
-    unsafe fn gather(&self, range: Range<usize>, register: *mut u8, arch: Arch) -> *mut u8 {
-        let (step, total, mut result) = (self.rows.steps()[0], range.len(), register);
-        let copy = mover(self.tensor.dtype());
-        self.each_run(range, |address, before, len| match step {
-            1 if len == total => result = address,
-            // SAFETY: `Rows` stays inside the array, and the parts add up to `range`.
-            _ => unsafe { copy(arch, address, step, register.add(before), 1, len) },
-        });
-        result
-    }
-
-    /// # Safety
-    /// `values` holds the elements for `range`, which this thread alone may write.
-    unsafe fn scatter(&self, range: Range<usize>, values: *const u8, arch: Arch) {
-        let (step, copy) = (self.rows.steps()[0], mover(self.tensor.dtype()));
-        self.each_run(range, |address, before, len| {
-            // SAFETY: as in `gather`.
-            unsafe { copy(arch, values.add(before), 1, address, step, len) }
-        });
-    }
 }
 
 /// One call of a plan.
@@ -222,16 +165,23 @@ impl Evaluation<'_> {
             unsafe { self.step(step, slots, len.min(self.block)) }?;
         }
         let mut start = range.start;
+        let mut sources = Vec::from_iter(self.strided.iter().map(|input| input.cursor(start)));
+        let mut sink = self.strided_output.as_ref().map(|output| output.cursor(start));
         while start < range.end {
             let block = start..range.end.min(start + self.block);
             for (slot, array) in self.dense.iter().chain(&self.second) {
                 slots[*slot] = at(array, start);
             }
-            for (input, register) in self.strided.iter().zip(&mut *gathered) {
-                if start == range.start || !self.block.is_multiple_of(input.period) {
+            for ((input, source), register) in
+                self.strided.iter().zip(&mut sources).zip(&mut *gathered)
+            {
+                if start == range.start
+                    || input.period > self.block
+                    || !self.block.is_multiple_of(input.period)
+                {
                     let register = register.0.as_mut_ptr().cast();
                     // SAFETY: a register has room for a block.
-                    slots[input.slot] = unsafe { input.gather(block.clone(), register, self.arch) };
+                    slots[input.slot] = unsafe { source.gather(block.len(), register, self.arch) };
                 }
             }
             // A loop must not write what it reads, so an update in place goes through a register.
@@ -246,8 +196,8 @@ impl Evaluation<'_> {
             start = block.end;
             // SAFETY: the register holds the block's results, and no other piece writes this block.
             unsafe {
-                match &self.strided_output {
-                    Some(output) => output.scatter(block, spare, self.arch),
+                match &mut sink {
+                    Some(sink) => sink.scatter(block.len(), spare, self.arch),
                     None if direct => {}
                     None => target.copy_from_nonoverlapping(spare, block.len() * plan.dtype.size()),
                 }

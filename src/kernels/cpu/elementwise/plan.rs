@@ -1,10 +1,14 @@
 //! Turning a program into loops over registers.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
-use super::loops::{self, Loop};
+use smallvec::smallvec;
+
+use super::block::Loop;
+use super::loops;
 use crate::base::DType;
-use crate::kernels::expr::{Fault, Func, Kind, Program};
+use crate::kernels::expr::{Fault, Func, Kind, Node, Program};
 
 #[derive(Clone, Copy)]
 pub(super) enum Action {
@@ -24,7 +28,7 @@ pub(super) struct Step {
     pub(super) action: Action,
     pub(super) out: usize,
     /// The last is repeated if there are fewer.
-    pub(super) args: [usize; 3],
+    pub(super) args: [usize; 4],
 }
 
 /// A program, ready to run on the host.
@@ -66,6 +70,16 @@ impl Plan {
         Plan::of(program, program.nodes.len(), program.nodes.len() - 1, None)
     }
 
+    /// The plan that converts as `as` does.
+    pub(crate) fn converting(from: DType, to: DType) -> &'static Plan {
+        static PLANS: [[OnceLock<Plan>; 8]; 8] = [const { [const { OnceLock::new() }; 8] }; 8];
+        PLANS[from as usize][to as usize].get_or_init(|| {
+            let input = Node { dtype: from, kind: Kind::Input(0), args: smallvec![] };
+            let cast = Node { dtype: to, kind: Kind::Cast, args: smallvec![0] };
+            Plan::new(&Program { inputs: vec![from], nodes: vec![input, cast] })
+        })
+    }
+
     /// The plan for the two arguments of the last node, which have its type. The first of them is the
     /// plan's `second` result.
     pub(crate) fn of_pair(program: &Program) -> Plan {
@@ -96,7 +110,12 @@ impl Plan {
                 Kind::Scalar(index) => planner.emit(Action::Scalar(index), node.dtype, &[]),
                 Kind::Const(bits) => planner.constant(f64::from_bits(bits), node.dtype),
                 Kind::Cast => planner.cast(args[0], node.dtype),
-                Kind::Apply(func) => planner.apply(func, &args, node.dtype),
+                Kind::Apply(func) => match clamp(program, node).or_else(|| choice(program, node)) {
+                    Some((run, nodes)) => {
+                        planner.run((run, 1), node.dtype, &nodes.map(|node| values[node]))
+                    }
+                    None => planner.apply(func, &args, node.dtype),
+                },
                 Kind::Guard(fault) => {
                     planner.emit(Action::Check(fault, node.dtype), node.dtype, &args);
                     args[0]
@@ -105,6 +124,34 @@ impl Plan {
         }
         planner.finish(values[result], second.map(|second| values[second]))
     }
+}
+
+/// For a `Select` on a comparison in its own type: that comparison, the nodes that it compares, and the
+/// two that are chosen from.
+fn compared(program: &Program, node: &Node) -> Option<(Func, [usize; 4])> {
+    let condition =
+        (node.kind == Kind::Apply(Func::Select)).then(|| &program.nodes[node.args[0]])?;
+    let (Kind::Apply(comparison), &[a, b]) = (condition.kind, &condition.args[..]) else {
+        return None;
+    };
+    (program.nodes[a].dtype == node.dtype)
+        .then_some((comparison, [a, b, node.args[1], node.args[2]]))
+}
+
+/// For a `Select` that can make its own comparison: its loop and the nodes that it reads.
+fn choice(program: &Program, node: &Node) -> Option<(Loop, [usize; 4])> {
+    let (comparison, nodes) = compared(program, node)?;
+    Some((loops::choice(comparison, node.dtype)?, nodes))
+}
+
+/// The same for the two `Select`s of `high < x ? above : x < low ? low : x`.
+fn clamp(program: &Program, node: &Node) -> Option<(Loop, [usize; 4])> {
+    let (Func::Lt, [high, x, above, rest]) = compared(program, node)? else { return None };
+    let (Func::Lt, [y, low, below, inside]) = compared(program, &program.nodes[rest])? else {
+        return None;
+    };
+    ([y, below, inside] == [x, low, x])
+        .then_some((loops::clamp(node.dtype)?, [x, low, high, above]))
 }
 
 impl Planner {
@@ -159,7 +206,10 @@ impl Planner {
             let result = self.apply(func, &args, wide);
             return self.cast(result, dtype);
         }
-        let (run, cost) = loops::function(func, operands);
+        self.run(loops::function(func, operands), dtype, args)
+    }
+
+    fn run(&mut self, (run, cost): (Loop, usize), dtype: DType, args: &[Value]) -> Value {
         let result = self.emit(Action::Loop(run), dtype, args);
         self.plan.cost += if result.uniform { 0 } else { cost };
         result
@@ -178,6 +228,15 @@ impl Planner {
         }
         let mut plan = self.plan;
         let inputs = plan.inputs.len();
+        // Nothing reads a step that a `Select` has taken over.
+        let mut is_read = vec![false; self.slots];
+        plan.steps
+            .iter()
+            .flat_map(|step| step.args)
+            .chain(second)
+            .for_each(|slot| is_read[slot] = true);
+        is_read[plan.steps[plan.steps.len() - 1].out] = true;
+        plan.steps.retain(|step| is_read[step.out] || matches!(step.action, Action::Check(..)));
         let mut last_use = vec![0; self.slots];
         for (index, step) in plan.steps.iter().enumerate() {
             step.args.iter().chain([&step.out]).for_each(|&slot| last_use[slot] = index);

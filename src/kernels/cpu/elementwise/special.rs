@@ -2,15 +2,6 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 
-pub(super) fn sigmoid(x: f64) -> f64 {
-    let tail = (-x.abs()).exp();
-    if x >= 0.0 { 1.0 / (1.0 + tail) } else { tail / (1.0 + tail) }
-}
-
-pub(super) fn softplus(x: f64) -> f64 {
-    x.max(0.0) + (-x.abs()).exp().ln_1p()
-}
-
 /// Winitzki's approximation, refined by Halley's method.
 pub(super) fn erfinv(x: f64) -> f64 {
     const A: f64 = 0.147;

@@ -15,18 +15,22 @@ use crate::storage::Scratch;
 const MOST_COPIED: usize = 1 << 23;
 /// The most elements in two operands that count as small.
 const SMALL: usize = 1 << 15;
+/// With AVX-512, faer is quicker up to this many multiplications in a product.
+const TINY: usize = 1 << 18;
 /// The multiplications that make a piece of work worth handing to another thread.
 const PIECE: usize = 1 << 20;
 /// The rows in one piece of a parallel transposition.
 const STRIP: usize = 32;
 
-/// Writes the product and says so, if it is of such a kind. They have been measured with AVX2.
+/// Writes the product and says so, if it is of such a kind. They have been measured with AVX2
+/// and AVX-512.
 pub(crate) fn try_multiply(to: &mut [f32], lhs: &[f32], rhs: &[f32], of: Products) -> Result<bool> {
     let Products { batch, m, n, k, transposed } = of;
     let is_deep = batch == 1 && (256..=8192).contains(&k) && n >= 256;
-    let is_small = (m + n).saturating_mul(k) <= SMALL && k > 0 && m >= 32 && n >= 16;
+    let least = if lanes::<f32>() == 16 { TINY } else { 0 };
+    let is_small = (m + n).saturating_mul(k) <= SMALL && m >= 32 && n >= 16 && k * m * n > least;
     match transposed {
-        _ if lanes::<f32>() != 8 || to.is_empty() => return Ok(false),
+        _ if lanes::<f32>() < 8 || to.is_empty() => return Ok(false),
         _ if is_small => each_packed(to, lhs, rhs, of)?,
         [true, false] if is_deep && m >= 256 && (m + n) * k <= MOST_COPIED => {
             each_packed(to, lhs, rhs, of)?

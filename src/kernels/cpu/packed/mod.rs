@@ -11,7 +11,7 @@ mod tile;
 
 use std::ops::Range;
 
-use super::simd::lanes;
+use super::simd::{copy_row, dispatch, lanes};
 use super::transpose::transpose;
 use crate::base::{Layout, Result};
 use crate::pool::parallel_chunks;
@@ -81,13 +81,16 @@ impl Packed {
                         transpose([len, rows], (from, across), (to, pitch));
                         continue;
                     }
-                    for (row, to) in to.chunks_exact_mut(pitch).enumerate() {
+                    dispatch!(|simd: _S| for (row, to) in to.chunks_exact_mut(pitch).enumerate() {
                         let (from, to) = (&from[row * down..], &mut to[..len]);
-                        match across {
-                            1 => to.copy_from_slice(&from[..len]),
-                            _ => to.iter_mut().zip(0..).for_each(|(to, j)| *to = from[j * across]),
+                        if across == 1 {
+                            let (from, bytes) = (from[..len].as_ptr().cast(), size_of_val(to));
+                            // SAFETY: both slices have that many bytes, and one is borrowed exclusively.
+                            unsafe { copy_row(simd, from, to.as_mut_ptr().cast(), bytes) };
+                        } else {
+                            to.iter_mut().zip(0..).for_each(|(to, j)| *to = from[j * across]);
                         }
-                    }
+                    });
                 }
             }
         });

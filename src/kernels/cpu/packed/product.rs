@@ -14,6 +14,8 @@ const DEPTH: usize = 384;
 const HEIGHT: usize = 144;
 /// The most columns in a block, whose results stay there too.
 const WIDTH: usize = 384;
+/// With so few terms the time goes to writing the result, which is quickest along a few long rows.
+const SHALLOW: usize = 16;
 /// The multiplications that make a piece of work worth handing to another thread.
 const PIECE: usize = 1 << 18;
 
@@ -42,9 +44,11 @@ impl Product<'_> {
         let (rows, panels, out) = (self.starts.len(), self.right.panels(), Shared::new(out));
         let work = (rows * self.right.columns).saturating_mul(self.right.depth);
         let pieces = (work / PIECE).clamp(1, if threads() > 1 { 4 * threads() } else { 1 });
-        let down = rows.div_ceil(HEIGHT).max(1);
+        let is_shallow = self.right.depth <= SHALLOW && self.right.columns > WIDTH;
+        let (height, width) = if is_shallow { (ROWS, 8 * WIDTH) } else { (HEIGHT, WIDTH) };
+        let down = rows.div_ceil(height).max(1);
         let across =
-            panels.div_ceil(WIDTH / self.right.width).max(pieces.div_ceil(down).min(panels));
+            panels.div_ceil(width / self.right.width).max(pieces.div_ceil(down).min(panels));
         let down = down.max(pieces.div_ceil(across).min(rows / (4 * ROWS)));
         in_parallel(down * across, (work / PIECE).min(16 * threads()), |blocks| {
             for block in blocks {

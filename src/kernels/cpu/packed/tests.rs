@@ -62,7 +62,9 @@ fn products_match_a_plain_loop() {
     for _ in 0..60 {
         check([14, 80, 12, 4].map(|most| random.random_range(1..most)), random);
     }
-    for size in [[150, 5, 3, 1], [2, 400, 2, 1], [7, 19, 401, 2], [3, 70, 150, 5]].repeat(2) {
+    for size in [[150, 5, 3, 1], [2, 400, 2, 1], [29, 3100, 3, 2], [7, 19, 401, 2], [3, 70, 150, 5]]
+        .repeat(2)
+    {
         check(size, random);
     }
 }

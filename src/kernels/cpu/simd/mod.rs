@@ -1,5 +1,6 @@
 //! Vectors of `f32` or `f64`, in the widest registers that the running processor has.
 
+mod bundle;
 mod intrinsics;
 #[cfg(target_arch = "aarch64")]
 pub(super) mod neon;
@@ -10,6 +11,7 @@ use bytemuck::Pod;
 use pulp::{Arch, Simd};
 
 use crate::base::Element;
+pub(crate) use bundle::Bundle;
 pub(crate) use intrinsics::Mask;
 
 /// `f32` or `f64`. The `raw_` methods are what [`Vector`] is made of.
@@ -143,6 +145,39 @@ impl<S: Simd, T: Real> Vector<S, T> {
     #[inline(always)]
     pub(crate) fn if_at_most(self, limit: Self, then: Self, otherwise: Self) -> Self {
         Vector(self.0, T::raw_select(self.0, [self.1, limit.1, then.1, otherwise.1]))
+    }
+}
+
+/// Copies `len` bytes. A call of the C library would take longer than a short row itself.
+///
+/// # Safety
+/// As for `copy_nonoverlapping`.
+#[inline(always)]
+pub(crate) unsafe fn copy_row<S: Simd>(simd: S, from: *const u8, to: *mut u8, len: usize) {
+    let width = size_of::<Vector<S, f32>>();
+    // SAFETY: the caller's promise. No vector reaches past the end, since the last overlaps the others.
+    unsafe {
+        if !(width..=4096).contains(&len) {
+            return to.copy_from_nonoverlapping(from, len);
+        }
+        // The compiler would otherwise make the loop a call again.
+        macro_rules! copy {
+            ($at:expr) => {
+                Vector::<S, f32>::read(simd, from.add($at).cast())
+                    .settled()
+                    .write(to.add($at).cast())
+            };
+        }
+        let mut at = 0;
+        while at + 2 * width <= len {
+            copy!(at);
+            copy!(at + width);
+            at += 2 * width;
+        }
+        while at < len {
+            copy!(at.min(len - width));
+            at += width;
+        }
     }
 }
 

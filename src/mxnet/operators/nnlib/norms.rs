@@ -55,7 +55,7 @@ pub(super) fn along(name: &'static str, attrs: &AttrReader) -> Result<Op> {
         let along = positions(&x.shape(), &axes)?;
         Ok(vec![match along.first() {
             Some(&first) if first + along.len() == x.rank() => x.layer_norm(first, affine, eps)?,
-            _ => x.standardize(x.moments(&along)?, affine, eps)?,
+            _ => x.standardize(&along, affine, eps)?,
         }])
     })
 }
