@@ -26,7 +26,7 @@ impl Operator for Scatter {
 
     fn traits(&self) -> Traits {
         // Unless it claimed to take strides, an output of `Bool`s would be zeroed first.
-        Traits { strided: true, in_place: true, gpu: true, ..Traits::BUILTIN }
+        Traits { strided: true, in_place: 1, gpu: true, ..Traits::BUILTIN }
     }
 
     fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
@@ -120,10 +120,7 @@ pub(crate) fn scatter(
     cx.lazy().one_step([target, values], |cx| {
         let device = target.device();
         let upload = |numbers: &[i64]| cx.on_device(cx.array(numbers, [numbers.len()])?, device);
-        // `Scatter` may write over its data, but would then misread values that lie there too.
-        let overlaps = values.shares_storage(target);
-        let values = if overlaps { cx.copy(values) } else { cx.contiguous(values) }?;
-        let values = cx.reshape(&values, [offsets.len(), row].into())?;
+        let values = cx.reshape(&cx.contiguous(values)?, [offsets.len(), row].into())?;
         let mut values = cx.on_device(values, device)?;
         if let Some(places) = last_of_each(&offsets, rows) {
             values = take(cx, &values, &upload(&places)?)?;

@@ -211,11 +211,13 @@ impl Context {
         }
         let widens = |array: &NDArray| traits.widens(array.dtype(), device);
         let unfit = |array: &NDArray| traits.needs_copy(array, device) && !array.is_unsized();
-        let clobbered = |array: &NDArray| {
-            let in_step = |target: &NDArray| traits.in_place && target.layout() == array.layout();
+        let clobbered = |(index, array): (usize, &NDArray)| {
+            let in_step =
+                |target: &NDArray| index < traits.in_place && target.layout() == array.layout();
             written().any(|target| target.shares_storage(array) && !in_step(target))
         };
-        if !inputs.iter().chain(outputs).any(unfit) && !arguments.iter().any(clobbered) {
+        if !inputs.iter().chain(outputs).any(unfit) && !arguments.iter().enumerate().any(clobbered)
+        {
             return self.submit(op, inputs, outputs, device);
         }
         let (_step, cx) = self.lazy().start_step(inputs.iter().chain(outputs))?;
@@ -230,7 +232,8 @@ impl Context {
             }
             Ok(temporary)
         };
-        let own_inputs = (arguments.iter().map(|a| substitute(a, unfit(a) || clobbered(a), true)))
+        let own_inputs = (arguments.iter().enumerate())
+            .map(|(i, a)| substitute(a, unfit(a) || clobbered((i, a)), true))
             .chain(aux.iter().map(|a| substitute(a, unfit(a), true)))
             .collect::<Result<Arrays>>()?;
         let own_outputs =

@@ -114,8 +114,8 @@ pub struct Traits {
     pub(crate) overwrites: bool,
     /// Whether it takes any strides. If not, it gets contiguous copies of strided arrays.
     pub(crate) strided: bool,
-    /// Whether an output may be the very elements of an input.
-    pub(crate) in_place: bool,
+    /// How many of its first arguments may be the very elements of an output.
+    pub(crate) in_place: usize,
     /// Whether `Float16` arrays are widened to `Float32` for it, and the results narrowed.
     pub(crate) widens_half: bool,
     /// Whether that is only needed on the CPU.
@@ -156,7 +156,7 @@ impl Traits {
         random: false,
         overwrites: true,
         strided: false,
-        in_place: false,
+        in_place: 0,
         widens_half: false,
         half_on_gpu: false,
         gpu: false,

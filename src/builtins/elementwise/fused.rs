@@ -19,7 +19,7 @@ use crate::operator::{
 };
 
 pub(super) const TRAITS: Traits =
-    Traits { strided: true, in_place: true, gpu: true, ..Traits::BUILTIN };
+    Traits { strided: true, in_place: usize::MAX, gpu: true, ..Traits::BUILTIN };
 
 pub(super) type Scalars = SmallVec<[Scalar; 4]>;
 
