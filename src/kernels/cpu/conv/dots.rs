@@ -3,6 +3,8 @@
 
 use std::array::from_fn;
 
+use pulp::Simd;
+
 use super::Geometry;
 use super::stage::Stage;
 use super::work::{CACHED_BYTES, pieces};
@@ -11,11 +13,12 @@ use crate::kernels::cpu::simd::{Real, Vector, dispatch, each, lanes};
 use crate::kernels::cpu::work::{Shared, even_size, in_parallel, share};
 use crate::storage::Scratch;
 
-/// The filters and the taps of a tile.
+/// The filters and the taps of a tile. With 32 registers it has twice the taps.
 const FILTERS: usize = 4;
 const TAPS: usize = 3;
-/// The vectors that are summed in registers: enough to repay adding up their lanes.
-const RUN: usize = 128;
+/// How much of each filter's gradient is summed in registers. That repays adding up their lanes, and
+/// leaves a tile's operands in the first-level cache.
+const RUN_BYTES: usize = 4096;
 
 /// The bands to use, if this way is the quicker.
 pub(super) fn stage_if_quicker<T: Real>(g: &Geometry) -> Result<Option<Stage>> {
@@ -23,10 +26,11 @@ pub(super) fn stage_if_quicker<T: Real>(g: &Geometry) -> Result<Option<Stage>> {
     // Adding up lanes costs about a twentieth, and the other way's transposition as much as four taps.
     let own = 21 * g.filters.next_multiple_of(FILTERS) * depth.next_multiple_of(TAPS);
     let other = 20 * g.filters.next_multiple_of(lanes) * (depth + 4);
-    if own >= other || g.batch * g.output_area() < RUN * lanes {
+    let run = RUN_BYTES / size_of::<T>();
+    if own >= other || g.batch * g.output_area() < run {
         return Ok(None);
     }
-    let stage = Stage::new::<T>(g, !g.x.output.is_multiple_of(lanes), 0, RUN * lanes)?;
+    let stage = Stage::new::<T>(g, !g.x.output.is_multiple_of(lanes), 0, run)?;
     let is_whole = |band| (stage.rows(band).len() * g.x.output).is_multiple_of(lanes);
     Ok((is_whole(0) && is_whole(stage.bands() - 1)).then_some(stage))
 }
@@ -40,8 +44,11 @@ pub(super) fn weight_gradient<T: Real>(
     let (bands, area, taps, depth) =
         (stage.bands(), g.output_area(), stage.taps(), g.channels * g.taps());
     let columns = [0, bands - 1].map(|band| stage.columns(stage.rows(band).len(), lanes::<T>()));
-    let (units, together) = (g.batch * bands, RUN.div_ceil(columns[0].len()));
-    let size = even_size(g.channels, CACHED_BYTES / size_of::<T>() / (together * stage.channel));
+    let (units, together) =
+        (g.batch * bands, (RUN_BYTES / size_of::<T>() / lanes::<T>()).div_ceil(columns[0].len()));
+    // Processors with wider vectors have larger caches too.
+    let cached = CACHED_BYTES * lanes::<f32>().div_ceil(8);
+    let size = even_size(g.channels, cached / size_of::<T>() / (together * stage.channel));
     let (in_group, unit_len) = (g.channels.div_ceil(size), size * stage.channel);
     let rows =
         Vec::from_iter((0..size).flat_map(|c| taps.iter().map(move |tap| c * stage.channel + tap)));
@@ -106,26 +113,54 @@ fn add_dots<T: Real>(
     // A tile that would be too small repeats its last filter or tap.
     let grads: [_; FILTERS] =
         from_fn(|i| grads[i.min(sums.len() - 1) * area..][..ends[1]].as_ptr());
-    dispatch!(|simd: S| for (index, rows) in rows.chunks(TAPS).enumerate() {
-        let taps: [_; TAPS] = from_fn(|j| x[rows[j.min(rows.len() - 1)]..][..ends[0]].as_ptr());
-        let zero = Vector::<S, T>::splat(simd, T::zero());
-        let (mut tile, mut values) = ([[zero; TAPS]; FILTERS], [zero; TAPS]);
-        for &[in_x, in_grads] in steps {
+    let tap = |row: usize| x[row..][..ends[0]].as_ptr();
+    dispatch!(|simd: S| {
+        let (mut done, widest) = (0, if S::REGISTER_COUNT >= 32 { 2 * TAPS } else { TAPS });
+        while done < rows.len() {
+            let (rows, sums) = (&rows[done..], (&mut *sums, done));
             // SAFETY: each pointer is that of a slice which reaches past the farthest step.
-            unsafe {
-                each!(j in TAPS, { values[j] = Vector::read(simd, taps[j].add(in_x)) });
-                each!(i in FILTERS, {
-                    let grad = Vector::read(simd, grads[i].add(in_grads));
-                    each!(j in TAPS, { tile[i][j] = grad.mul_add(values[j], tile[i][j]).settled() });
-                });
-            }
-        }
-        let mut totals = [[T::zero(); TAPS]; FILTERS];
-        each!(i in FILTERS, {
-            each!(j in TAPS, { totals[i][j] = tile[i][j].total() });
-        });
-        for (sums, totals) in sums.iter_mut().zip(totals) {
-            sums[index * TAPS..].iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
+            done += unsafe {
+                match rows.len().min(widest) {
+                    1 => add_tile::<S, T, 1>(simd, sums, (rows, tap), grads, steps),
+                    2..=TAPS => add_tile::<S, T, TAPS>(simd, sums, (rows, tap), grads, steps),
+                    _ => add_tile::<S, T, { 2 * TAPS }>(simd, sums, (rows, tap), grads, steps),
+                }
+            };
         }
     });
+}
+
+/// Adds the dot products of the first `N` of `rows` to each of `sums`, from `first` on, and gives `N`.
+///
+/// # Safety
+/// A vector can be read at each step from `grads`, and from what `tap` gives.
+#[inline(always)]
+unsafe fn add_tile<S: Simd, T: Real, const N: usize>(
+    simd: S,
+    (sums, first): (&mut [&mut [T]], usize),
+    (rows, tap): (&[usize], impl Fn(usize) -> *const T),
+    grads: [*const T; FILTERS],
+    steps: &[[usize; 2]],
+) -> usize {
+    let taps: [_; N] = from_fn(|j| tap(rows[j.min(rows.len() - 1)]));
+    let zero = Vector::<S, T>::splat(simd, T::zero());
+    let (mut tile, mut values) = ([[zero; N]; FILTERS], [zero; N]);
+    for &[in_x, in_grads] in steps {
+        // SAFETY: the caller's promise.
+        unsafe {
+            each!(j in N, { values[j] = Vector::read(simd, taps[j].add(in_x)) });
+            each!(i in FILTERS, {
+                let grad = Vector::read(simd, grads[i].add(in_grads));
+                each!(j in N, { tile[i][j] = grad.mul_add(values[j], tile[i][j]).settled() });
+            });
+        }
+    }
+    let mut totals = [[T::zero(); N]; FILTERS];
+    each!(i in FILTERS, {
+        each!(j in N, { totals[i][j] = tile[i][j].total() });
+    });
+    for (sums, totals) in sums.iter_mut().zip(totals) {
+        sums[first..].iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
+    }
+    N
 }
