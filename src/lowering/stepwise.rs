@@ -115,7 +115,7 @@ impl Stepwise {
             }
         }
         drop(calls);
-        self.queue_calls(&cx.lazy())?;
+        self.queue_calls(&cx.lazy(), readers)?;
         let result = |y: &usize| match self.array(cx, *y)? {
             array if unshared.contains(y) => Ok(array),
             array => cx.copy(&array),
@@ -150,12 +150,12 @@ impl Stepwise {
             let end = self.lowering.advance(&self.op)?;
             match end {
                 End::Reads(value) => {
-                    self.queue_calls(&cx.lazy())?;
+                    self.queue_calls(&cx.lazy(), HashMap::new())?;
                     let source = cx.on_host(&self.arrays[&value])?;
                     self.awaited = Some((value, only(cx.invoke(Reveal, &[source], To::New)?)));
                 }
                 End::Asks(unbound) => {
-                    self.queue_calls(&cx.lazy())?;
+                    self.queue_calls(&cx.lazy(), HashMap::new())?;
                     self.unbound = Some(unbound);
                     return Ok(None);
                 }
@@ -164,7 +164,8 @@ impl Stepwise {
         }
     }
 
-    fn queue_calls(&mut self, cx: &Context) -> Result<()> {
+    /// A value whose `readers` are counted is let go after the last, so that its memory can be reused.
+    fn queue_calls(&mut self, cx: &Context, mut readers: HashMap<usize, usize>) -> Result<()> {
         let mut calls = self.lowering.calls.take().into_iter();
         while let Some(call) = calls.as_slice().first() {
             let inputs: Result<Arrays> = call.inputs.iter().map(|&x| self.array(cx, x)).collect();
@@ -177,6 +178,14 @@ impl Stepwise {
                 Err(error) => {
                     self.lowering.calls.get_mut().extend(calls);
                     return Err(error);
+                }
+            }
+            for x in &call.inputs {
+                if let Some(left) = readers.get_mut(x) {
+                    *left -= 1;
+                    if *left == 0 {
+                        self.arrays.remove(x);
+                    }
                 }
             }
             calls.next();

@@ -3,8 +3,7 @@
 use crate::base::{DType, Error, Result, Spec};
 use crate::builtins::layers::dropout::Dropout;
 use crate::builtins::layers::window::LIMIT;
-use crate::kernels::expr::Func;
-use crate::lowering::{Activation, CellKind, Recurrence, Value, map};
+use crate::lowering::{Activation, CellKind, Recurrence, Value};
 use crate::mxnet::attrs::AttrReader;
 use crate::mxnet::composite::{MOST_PARTS, data, expect_shape, outline};
 use crate::mxnet::registry::{Entry, Sample};
@@ -35,17 +34,14 @@ impl Mode {
         }
     }
 
-    fn cell<'a>(self) -> (CellKind<'a>, Vec<Activation<'a>>) {
-        let sigmoid = || Box::new(|x| map!(x => x.map(Func::Sigmoid))) as Activation;
-        let tanh = || Box::new(|x| map!(x => x.map(Func::Tanh))) as Activation;
+    fn cell(self, projection: Option<Value>) -> (CellKind, Vec<Activation>) {
         match self {
             Mode::Relu => (CellKind::Plain, vec![Box::new(Value::relu)]),
-            Mode::Tanh => (CellKind::Plain, vec![tanh()]),
-            Mode::Gru => (CellKind::Gated { resets_product: true }, vec![sigmoid(), tanh()]),
-            Mode::Lstm => (
-                CellKind::Memory { peepholes: None, coupled: false },
-                vec![sigmoid(), tanh(), tanh()],
-            ),
+            Mode::Tanh => (CellKind::Plain, Vec::new()),
+            Mode::Gru => (CellKind::Gated { resets_product: true }, Vec::new()),
+            Mode::Lstm => {
+                (CellKind::Memory { peepholes: None, coupled: false, projection }, Vec::new())
+            }
         }
     }
 }
@@ -172,10 +168,7 @@ impl Stack {
         for (at, (own, biases)) in
             matrices.chunks(matrices.len() / count).zip(biases.chunks(2)).enumerate()
         {
-            let (kind, mut activations) = self.mode.cell();
-            if let Some(&projection) = own.get(2) {
-                activations.push(Box::new(move |h| h.product(projection, [false, true])));
-            }
+            let (kind, activations) = self.mode.cell(own.get(2).copied());
             let recurrence = Recurrence {
                 kind,
                 activations,

@@ -35,11 +35,12 @@ fn gated<'a>(n: &Call<'a>) -> Result<Vec<Value<'a>>> {
 fn memory<'a>(n: &Call<'a>) -> Result<Vec<Value<'a>>> {
     layer(n, &["Sigmoid", "Tanh", "Tanh"], |direction| {
         let peepholes = n.get(7).map(|all| all.at(0, direction)?.chunks(0)).transpose()?;
-        Ok(CellKind::Memory { peepholes, coupled: n.flag("input_forget") })
+        Ok(CellKind::Memory { peepholes, coupled: n.flag("input_forget"), projection: None })
     })
 }
 
-/// The activations of all directions. Each takes the next alpha and beta if it has a use for them.
+/// The activations of all directions, unless they are the usual ones. Each takes the next alpha and beta
+/// if it has a use for them.
 fn activations<'a>(
     n: &Call<'a>,
     defaults: &[&str],
@@ -49,6 +50,7 @@ fn activations<'a>(
         Some(Attribute::Texts(names)) => {
             Vec::from_iter(names.iter().map(String::as_str).take(directions * defaults.len()))
         }
+        _ if n.maybe_float("clip").is_none() => return Ok(Vec::new()),
         _ => defaults.repeat(directions),
     };
     let [mut alphas, mut betas] =

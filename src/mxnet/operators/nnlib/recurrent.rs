@@ -2,8 +2,7 @@
 
 use super::{expect, floating, layer, misfit, optional};
 use crate::base::Result;
-use crate::kernels::expr::Func;
-use crate::lowering::{Activation, CellKind, Recurrence, Value, map};
+use crate::lowering::{CellKind, Recurrence, Value};
 use crate::mxnet::attrs::AttrReader;
 use crate::operator::Op;
 
@@ -49,14 +48,12 @@ pub(super) fn run(name: &'static str, attrs: &AttrReader) -> Result<Op> {
                     expect("the state", state, dims)?.broadcast(&[batch, units])
                 }
             };
-            let sigmoid = Box::new(|x| map!(x => x.map(Func::Sigmoid))) as Activation;
-            let tanh = || Box::new(|x| map!(x => x.map(Func::Tanh))) as Activation;
             let recurrence = Recurrence {
                 kind: match has_cell {
-                    true => CellKind::Memory { peepholes: None, coupled: false },
+                    true => CellKind::Memory { peepholes: None, coupled: false, projection: None },
                     false => CellKind::Gated { resets_product: true },
                 },
-                activations: vec![sigmoid, tanh(), tanh()],
+                activations: Vec::new(),
                 weights: [
                     arranged(expect("Wi", inputs[1], &[features, rows])?)?,
                     arranged(inputs[2])?,
