@@ -1,6 +1,7 @@
 # Everyday calls, each with the sizes of its arguments. `peers/sweep.py` has the same for PyTorch.
 # A size `n => count` stands for that many indices from 1 to `n`.
 
+using LinearAlgebra: triu
 using Statistics: var
 
 mish(v) = v * tanh(log1p(exp(v)))
@@ -23,6 +24,8 @@ function recurrent_steps(h, w, u, x)
 end
 
 const SQUARE, CUBE, TOKENS = (1024, 1024), (128, 128, 64), (384, 1024)
+
+const IMAGES, SMALL_IMAGES = (32, 32, 64, 16), (16, 16, 64, 16)
 
 const SWEEP = [
     "own-activation" => ([SQUARE], x -> gradient(x -> sum(mish, x), x)[1]),
@@ -74,6 +77,82 @@ const SWEEP = [
         (x, ids, columns) -> setindex!(x, columns, :, ids),
     ),
     "topk" => ([SQUARE], x -> topk(x, 5)[1]),
+    "sort" => ([SQUARE], x -> sort(x; dims = 1)),
+    "sort-vector" => ([(262144,)], sort),
+    "cumprod" => ([SQUARE], x -> cumprod(x; dims = 1)),
+    "kron" => ([(32, 32), (32, 32)], kron),
+    "difference" => ([SQUARE], x -> diff(x; dims = 1)),
+    "reverse" => ([SQUARE], x -> reverse(x; dims = 1)),
+    "triangle" => ([SQUARE], triu),
+    "logsumexp" => ([SQUARE], x -> NativeOps.logsumexp(x; dims = 1)),
+    "softmax-gradient" => ([SQUARE, SQUARE], by_first(softmax)),
+    "crossentropy-gradient" => (
+        [SQUARE, SQUARE],
+        (x, y) -> gradient(x -> logitcrossentropy(x, y), x)[1],
+    ),
+    "scatter" => (
+        [(64, 16384), 1024 => 16384],
+        (x, ids) -> NativeOps.scatter(+, x, ids; dstsize = (64, 1024)),
+    ),
+    "scatter-max" => (
+        [(64, 16384), 1024 => 16384],
+        (x, ids) -> NativeOps.scatter(max, x, ids; dstsize = (64, 1024)),
+    ),
+    "pad" => (
+        [IMAGES],
+        operator("Pad"; mode = "reflect", pad_width = (0, 0, 0, 0, 1, 1, 1, 1)),
+    ),
+    "pad-gradient" => (
+        [IMAGES, (34, 34, 64, 16)],
+        by_first(operator("Pad"; mode = "reflect", pad_width = (0, 0, 0, 0, 1, 1, 1, 1))),
+    ),
+    "nearest" => ([SMALL_IMAGES], x -> upsample_nearest(x, (2, 2))),
+    "nearest-gradient" => (
+        [SMALL_IMAGES, IMAGES],
+        by_first(x -> upsample_nearest(x, (2, 2))),
+    ),
+    "bilinear" => ([SMALL_IMAGES], x -> upsample_bilinear(x, (2, 2))),
+    "bilinear-gradient" => (
+        [SMALL_IMAGES, IMAGES],
+        by_first(x -> upsample_bilinear(x, (2, 2))),
+    ),
+    "maxpool" => ([IMAGES], x -> maxpool(x, (3, 3); stride = 2, pad = 1)),
+    "maxpool-gradient" => (
+        [IMAGES, SMALL_IMAGES],
+        by_first(x -> maxpool(x, (3, 3); stride = 2, pad = 1)),
+    ),
+    "meanpool" => ([IMAGES], x -> meanpool(x, (2, 2))),
+    "meanpool-gradient" => ([IMAGES, SMALL_IMAGES], by_first(x -> meanpool(x, (2, 2)))),
+    "batchnorm-gradient" => (
+        [IMAGES, (64,), (64,), IMAGES],
+        by_first((x, g, b) -> batchnorm(g, b, x, zero(g), zero(g))),
+    ),
+    "batchnorm-features" => (
+        [SQUARE, (1024,), (1024,), SQUARE],
+        by_first((x, g, b) -> batchnorm(g, b, x, zero(g), zero(g))),
+    ),
+    "groupnorm-gradient" => (
+        [IMAGES, (64,), (64,), IMAGES],
+        by_first((x, g, b) -> groupnorm(g, b, x, 8)),
+    ),
+    "conv-transpose" => (
+        [SMALL_IMAGES, (4, 4, 32, 64)],
+        (x, w) -> conv_transpose(x, w; stride = 2, pad = 1),
+    ),
+    "conv-signal" => ([(1024, 64, 8), (5, 64, 64)], (x, w) -> conv(x, w; pad = 2)),
+    "conv-volume" => (
+        [(16, 16, 16, 16, 4), (3, 3, 3, 16, 16)],
+        (x, w) -> conv(x, w; pad = 1),
+    ),
+    "attention" => (
+        [(384, 128, 8), (384, 128, 8), (384, 128, 8)],
+        (q, k, v) -> dot_product_attention(q, k, v; nheads = 6)[1],
+    ),
+    "lstm" => ([(128, 50, 32), (512, 128), (512, 128)], (x, w, u) -> lstm(x, w, u)[1]),
+    "lstm-gradient" => (
+        [(128, 50, 32), (512, 128), (512, 128), (128, 50, 32)],
+        by_first((x, w, u) -> lstm(x, w, u)[1]),
+    ),
     "recurrent" => ([(256, 16), (256, 256), (256, 256), (256, 16)], recurrent_steps),
 ]
 
@@ -81,7 +160,12 @@ function sweep(name::AbstractString, arguments::AbstractString...)
     function argument(seed::Int, text::AbstractString)
         numbers = parse.(Int, split(text, ('x', 'i')))
         'i' in text ||
-            return noise(Float32, seed, Tuple(numbers), 0.0625^(name == "recurrent"))
+            return noise(
+                Float32,
+                seed,
+                Tuple(numbers),
+                0.0625^occursin(r"recurrent|lstm", name),
+            )
         return NDArray((0:(numbers[2] - 1)) .* 7919 .% numbers[1] .+ 1)
     end
     f, inputs = Dict(SWEEP)[name][2], Tuple(argument.(eachindex(arguments), arguments))

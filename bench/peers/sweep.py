@@ -29,6 +29,40 @@ def recurrent_steps(h, w, u, x):
     return h
 
 
+def scatter(how, start):
+    def combined(x, ids):
+        y = torch.full((1024, 64), start)
+        return y.index_add_(0, ids, x) if how == "sum" else y.scatter_reduce_(0, ids[:, None].expand_as(x), x, how)
+
+    return combined
+
+
+def padded(x):
+    return F.pad(x, (1, 1, 1, 1), "reflect")
+
+
+def nearest(x):
+    return F.interpolate(x, scale_factor=2)
+
+
+def bilinear(x):
+    return F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True)
+
+
+def batchnorm(x, g, b):
+    return F.batch_norm(x, torch.zeros_like(g), torch.zeros_like(g), g, b, training=True)
+
+
+def attention(*inputs):
+    heads = (x.unflatten(2, (6, 64)).transpose(1, 2) for x in inputs)
+    return F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+
+
+def lstm(x, w, u):
+    zeros = torch.zeros(1, 32, 128)
+    return torch.lstm(x, (zeros, zeros), [w.T, u.T], False, 1, 0.0, x.requires_grad, False, True)[0]
+
+
 CALLS = {
     "own-activation": own_activation,
     "thin-product": lambda w, x: x @ w.T,
@@ -69,6 +103,37 @@ CALLS = {
     "lookup-elements": lambda x, ids: x.index_select(0, ids),
     "assign-columns": lambda x, ids, columns: x.index_copy_(0, ids, columns),
     "topk": lambda x: x.topk(5).values,
+    "sort": lambda x: x.sort().values,
+    "sort-vector": lambda x: x.sort().values,
+    "cumprod": lambda x: x.cumprod(-1),
+    "kron": torch.kron,
+    "difference": torch.diff,
+    "reverse": lambda x: x.flip(-1),
+    "triangle": torch.tril,
+    "logsumexp": lambda x: x.logsumexp(-1),
+    "softmax-gradient": by_first(lambda x: x.softmax(-1)),
+    "crossentropy-gradient": lambda x, y: torch.autograd.grad(F.cross_entropy(x.requires_grad_(), y), x)[0],
+    "scatter": scatter("sum", 0.0),
+    "scatter-max": scatter("amax", -torch.inf),
+    "pad": padded,
+    "pad-gradient": by_first(padded),
+    "nearest": nearest,
+    "nearest-gradient": by_first(nearest),
+    "bilinear": bilinear,
+    "bilinear-gradient": by_first(bilinear),
+    "maxpool": lambda x: F.max_pool2d(x, 3, 2, 1),
+    "maxpool-gradient": by_first(lambda x: F.max_pool2d(x, 3, 2, 1)),
+    "meanpool": lambda x: F.avg_pool2d(x, 2),
+    "meanpool-gradient": by_first(lambda x: F.avg_pool2d(x, 2)),
+    "batchnorm-gradient": by_first(batchnorm),
+    "batchnorm-features": by_first(batchnorm),
+    "groupnorm-gradient": by_first(lambda x, g, b: F.group_norm(x, 8, g, b)),
+    "conv-transpose": lambda x, w: F.conv_transpose2d(x, w, stride=2, padding=1),
+    "conv-signal": lambda x, w: F.conv1d(x, w, padding=2),
+    "conv-volume": lambda x, w: F.conv3d(x, w, padding=1),
+    "attention": attention,
+    "lstm": lstm,
+    "lstm-gradient": by_first(lstm),
     "recurrent": recurrent_steps,
 }
 
@@ -79,7 +144,7 @@ def sweep(name, *arguments):
             limit, count = map(int, text.split("i"))
             return torch.arange(count) * 7919 % limit
         shape = [int(n) for n in reversed(text.split("x"))]
-        return torch.from_numpy(harness.noise(seed, shape, scale=0.0625 ** (name == "recurrent")))
+        return torch.from_numpy(harness.noise(seed, shape, scale=0.0625 ** name.startswith(("recurrent", "lstm"))))
 
     inputs = [argument(seed, text) for seed, text in enumerate(arguments, start=1)]
     yield "eager", 1, lambda: CALLS[name](*inputs)

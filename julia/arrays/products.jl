@@ -114,6 +114,13 @@ LinearAlgebra.dot(a::NDArray, b::NDArray) = inner_product(a, b)
 LinearAlgebra.dot(a::NDArray, b::StridedArray) = inner_product(a, b)
 LinearAlgebra.dot(a::StridedArray, b::NDArray) = inner_product(a, b)
 
+for A in (NDVector, NDMatrix), B in (NDVector, NDMatrix)
+    @eval function Base.kron(a::$A, b::$B)
+        device(a) == device(b) || return compute_on_host(kron, a, b)
+        return one_step(() -> queued(kron, a, b), a, b)
+    end
+end
+
 LinearAlgebra.norm(x::NDArray) = reduce_dims("norm", floating(x), :)
 
 function LinearAlgebra.norm(x::NDArray, p::Real)

@@ -39,7 +39,7 @@ function queued(::typeof(cumprod), a::AbstractArray; dims::Integer = ndims(a) ==
     terms = zero(factors)
     terms[:, 1, :] = view(factors, :, 1, :)
     return reshape(
-        copy(@queue cumprod(terms, view(factors, :, 2:size(x, dims), :))::NDArray),
+        copy(@queue recurrence(terms, view(factors, :, 2:size(x, dims), :))::NDArray),
         size(x),
     )
 end
@@ -100,8 +100,8 @@ function queued(
     x, d = dims isa Colon ? (vec(on_engine(a)), 1) : (on_engine(a), dims)
     n = size(x, d)
     n > 0 || throw(ArgumentError("an empty array has no median"))
-    sorted = ndims(x) == 1 ? sort(x) : sort(x; dims = d)
-    middle = Statistics.mean(selectdim(sorted, d, cld(n, 2):(n ÷ 2 + 1)); dims)
+    ordered = ndims(x) == 1 ? sort(x) : sort(x; dims = d)
+    middle = Statistics.mean(selectdim(ordered, d, cld(n, 2):(n ÷ 2 + 1)); dims)
     # A `NaN` sorts last, and spreads to the result.
     top = maximum(stop_gradient(x); dims)
     return ifelse.(isnan.(top), top, middle)

@@ -33,21 +33,38 @@ Base.rotl90(x::NDMatrix) = reverse(x'; dims = 1)
 Base.rotr90(x::NDMatrix) = reverse(x'; dims = 2)
 Base.rot180(x::NDMatrix) = reverse(x)
 
+# Only a gradient needs the permutation, which takes several times as long as the sorting.
+function sorted(x::NDArray; kwargs...)
+    return one_step(x) do
+        is_tracked(x) ? x[sortperm(x; kwargs...)] : compute_on_host(sort, x; kwargs...)
+    end
+end
+
 for X in (NDArray, NDVector)
-    @eval Base.sort(x::$X; kwargs...) = one_step(() -> x[sortperm(x; kwargs...)], x)
+    @eval Base.sort(x::$X; kwargs...) = sorted(x; kwargs...)
     @eval Base.sort!(x::$X; kwargs...) = one_step(() -> copyto!(x, sort(x; kwargs...)), x)
 end
 
+# The dot expression for `x` with zeros wherever `keeps(row, column - k)` is false.
+function triangle(keeps::F, x::NDMatrix{T}, k::Integer) where {F, T}
+    m, n = size(x)
+    is_kept = Broadcast.broadcasted(
+        keeps,
+        1:m,
+        reshape((1:n) .- Int(clamp(k, -m, n)), 1, n),
+    )
+    return Broadcast.broadcasted(ifelse, is_kept, x, zero(T))
+end
+
 for (f, keeps) in ((:triu, :<=), (:tril, :>=))
-    @eval function LinearAlgebra.$(Symbol(f, :!))(x::NDMatrix{T}, k::Integer) where {T}
-        m, n = size(x)
-        diagonal = reshape((1:n) .- Int(clamp(k, -m, n)), 1, n)
-        return x .= ifelse.($keeps.(1:m, diagonal), x, zero(T))
-    end
-    @eval LinearAlgebra.$f(x::NDMatrix, k::Integer = 0) = LinearAlgebra.$(Symbol(f, :!))(
-        copy(x),
+    @eval LinearAlgebra.$(Symbol(f, :!))(x::NDMatrix, k::Integer) = x .= triangle(
+        $keeps,
+        x,
         k,
     )
+    @eval function LinearAlgebra.$f(x::NDMatrix, k::Integer = 0)
+        return Broadcast.materialize(triangle($keeps, x, k))::typeof(x)
+    end
 end
 
 # Base joins arrays by copying each into a new one that is like the first.

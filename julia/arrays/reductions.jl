@@ -81,35 +81,46 @@ for (f, pick) in ((:maximum, :max), (:minimum, :min))
     end
 end
 
-for (f, extreme) in ((:argmax, :maximum), (:argmin, :minimum))
-    @eval function Base.$f(x::NDArray; dims = :)
-        is_simple = dims isa Colon || is_one_dimension(x, dims)
-        is_simple && length(x) > FEW_POSITIONS || return inspect_on_host($f, x; dims)
-        a, d = dims isa Colon ? (reshape(x, :), 1) : (x, dims)
-        offsets = one_step(() -> first_equal(a, $extreme(a; dims = d), d), x)
-        dims isa Colon && return keys(x)[only(offsets) + 1]
-        return [
-            keys(x)[Base.setindex(Tuple(i), offsets[i] + 1, d)...]
-            for i in CartesianIndices(offsets)
-        ]
-    end
+# Whether the engine finds the extremes of `x` sooner than Julia would in a copy.
+function is_searchable(x::NDArray, dims)
+    return length(x) > FEW_POSITIONS && (dims isa Colon || is_one_dimension(x, dims))
 end
 
-# Whether the engine finds the extremes of `x` sooner than Julia would in a copy.
-is_worth_searching(x::NDArray) = length(x) > FEW_POSITIONS && !is_tracked(x)
-
 function Base.extrema(x::NDArray; kwargs...)
-    is_worth_searching(x) && isempty(kwargs) ||
+    is_searchable(x, :) && !is_tracked(x) && isempty(kwargs) ||
         return compute_on_host(extrema, x; kwargs...)
     return map(getindex, one_step(() -> (minimum(x), maximum(x)), x))
 end
 
-for (f, extreme, locate) in ((:findmax, :maximum, :argmax), (:findmin, :minimum, :argmin))
-    @eval function Base.$f(x::NDArray; dims = :)
-        is_worth_searching(x) || return compute_on_host($f, x; dims)
-        best, at = one_step(() -> (read_values($extreme(x; dims)), $locate(x; dims)), x)
-        return dims isa Colon ? best[] : best, at
+for (locate, find, extreme) in (
+        (:argmax, :findmax, :maximum),
+        (:argmin, :findmin, :minimum),
+    )
+    @eval function Base.$locate(x::NDArray; dims = :)
+        is_searchable(x, dims) || return inspect_on_host($locate, x; dims)
+        return one_step(() -> indices_of(x, $extreme(x; dims), dims), x)
     end
+    @eval function Base.$find(x::NDArray; dims = :)
+        is_searchable(x, dims) && !is_tracked(x) || return compute_on_host($find, x; dims)
+        return one_step(x) do
+            best = $extreme(x; dims)
+            at = indices_of(x, best, dims)
+            return dims isa Colon ? best[] : read_values(best), at
+        end
+    end
+end
+
+# The index at which each lane of `x` along `dims` first has its element of `wanted`.
+function indices_of(x::NDArray, wanted::NDArray, ::Colon)
+    return keys(x)[only(first_equal(reshape(x, :), wanted, 1)) + 1]
+end
+
+function indices_of(x::NDArray, wanted::NDArray, d::Integer)
+    offsets = first_equal(x, wanted, d)
+    return [
+        keys(x)[Base.setindex(Tuple(i), offsets[i] + 1, d)...]
+        for i in CartesianIndices(offsets)
+    ]
 end
 
 # How far along dimension `d` each lane of `x` first has its element of `wanted`, by `isequal`.
@@ -224,3 +235,11 @@ positions_type(x::Symbolic) = typeof(x)
 softmax(a::AbstractArray; dims = 1) = softmax(NDArray(a); dims)
 logsoftmax(a::AbstractArray; dims = 1) = logsoftmax(NDArray(a); dims)
 onecold(a::AbstractArray) = onecold(NDArray(a))
+
+function Base.cumprod(x::NDArray{<:Union{Float32, Float64}}; options...)
+    dims = get(options, :dims, ndims(x) == 1 ? 1 : 0)
+    is_plain = keys(options) ⊆ (:dims,) && dims isa Integer && 1 <= dims <= ndims(x)
+    is_plain && device(x) == cpu() && !is_tracked(x) ||
+        return compute_on_host(cumprod, x; options...)
+    return @queue cumprod(x, Int(dims))::typeof(x)
+end

@@ -1,4 +1,4 @@
-//! Running sums along an axis.
+//! Running sums and products along an axis.
 
 use smallvec::smallvec;
 
@@ -28,21 +28,21 @@ fn in_order<I: DoubleEndedIterator>(items: I, backwards: bool, visit: impl FnMut
 
 /// Writes the running totals of each lane, from its end if `backwards`. `add` adds an element to a
 /// total, which may be wider, and gives the new total as an element.
-fn scan<T: Element, S: Copy + Default>(
+fn scan<T: Element, S: Copy + Sync>(
     x: &[T],
     y: &mut [T],
     Lanes { len, inner, .. }: Lanes,
     backwards: bool,
-    add: impl Fn(&mut S, T) -> T + Sync,
+    (start, add): (S, impl Fn(&mut S, T) -> T + Sync),
 ) {
     let chunk = PIECE.next_multiple_of((len * inner).max(1));
     parallel_chunks(y, chunk, |index, part| {
-        let (x, mut totals) = (&x[index * chunk..], vec![S::default(); inner]);
+        let (x, mut totals) = (&x[index * chunk..], vec![start; inner]);
         if inner == 1 {
             for (y, x) in part.chunks_mut(2 * len).zip(x.chunks(2 * len)) {
                 // Each addition waits for the one before, so a second lane costs little.
                 let ((y, other_y), (x, other_x)) = (y.split_at_mut(len), x.split_at(len));
-                let (cells, mut totals) = (x.iter().zip(y), [S::default(); 2]);
+                let (cells, mut totals) = (x.iter().zip(y), [start; 2]);
                 let mut step = |lane: usize, (&x, y): (&T, &mut T)| *y = add(&mut totals[lane], x);
                 if other_y.is_empty() {
                     in_order(cells, backwards, |cell| step(0, cell));
@@ -56,7 +56,7 @@ fn scan<T: Element, S: Copy + Default>(
             return;
         }
         for matrix in (0..part.len()).step_by(len * inner) {
-            totals.fill(S::default());
+            totals.fill(start);
             for row in (0..len).map(|i| matrix + inner * if backwards { len - 1 - i } else { i }) {
                 let cells = totals.iter_mut().zip(&x[row..]).zip(&mut part[row..]);
                 cells.for_each(|((total, &x), y)| *y = add(total, x));
@@ -101,14 +101,20 @@ impl Operator for Cumsum {
             return cumsum(gpu, &x, y, lanes, self.backwards);
         }
         if x.dtype() == DType::I64 {
-            scan(x.slice(), y.slice_mut(), lanes, self.backwards, |total: &mut i64, x| {
-                *total = total.wrapping_add(x);
-                *total
-            });
+            scan(
+                x.slice(),
+                y.slice_mut(),
+                lanes,
+                self.backwards,
+                (0, |total: &mut i64, x| {
+                    *total = total.wrapping_add(x);
+                    *total
+                }),
+            );
             return Ok(());
         }
         with_float!(x.dtype(), T => {
-            scan(x.slice(), y.slice_mut(), lanes, self.backwards, add_float::<T>);
+            scan(x.slice(), y.slice_mut(), lanes, self.backwards, (0.0, add_float::<T>));
             Ok(())
         })
     }
@@ -121,5 +127,39 @@ impl Operator for Cumsum {
         let op = Cumsum { backwards: !self.backwards, ..*self };
         let sums = only(step.cx.invoke(op, &[step.out_grad(0)?], To::New)?);
         Ok(vec![Some(step.cx.reshape(&sums, step.input_spec(0).shape.clone())?)])
+    }
+}
+
+/// Running products of floats on the CPU, rounded at each step as Julia's are. For a gradient or a GPU
+/// there is `Recurrence`.
+#[cfg(feature = "julia")]
+pub(crate) struct Cumprod {
+    pub(crate) axis: isize,
+}
+
+#[cfg(feature = "julia")]
+impl Operator for Cumprod {
+    fn name(&self) -> &str {
+        "cumprod"
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { differentiable: false, ..Traits::FLOAT }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        Ok(smallvec![known(inputs, 0)?.clone()])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (x, y) = (run.inputs[0], &mut run.outputs[0]);
+        with_float!(x.dtype(), T => {
+            let multiply = |product: &mut T, x: T| {
+                *product *= x;
+                *product
+            };
+            scan(x.slice(), y.slice_mut(), lanes(self.axis, x.shape())?, false, (1.0, multiply));
+            Ok(())
+        })
     }
 }

@@ -7,6 +7,7 @@ use smallvec::smallvec;
 use super::axes::{at_least, collapse, lanes, mark, resolve};
 use crate::base::{DType, Element, Error, Phase, Result, Shape, Spec, Tensor, with_dtype};
 use crate::kernels::cpu::copy::fill;
+use crate::kernels::cpu::groups::Groups;
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::{best, vectorise};
 use crate::kernels::cuda::gather::{Mode, Selection, one_hot};
@@ -51,36 +52,6 @@ struct Runs<'a> {
 }
 
 impl Runs<'_> {
-    /// Fills `dx`, which holds zeros, with the sum of the runs of `dy` that came from each place.
-    /// Repeats are added in `f64`, since a narrow running sum stops growing.
-    fn add_up<T: Element>(&self, dy: &[T], dx: &mut [T]) {
-        let (Lanes { len, inner, .. }, count) = (self.lanes, self.positions.len());
-        // A slice that is taken more than once has a row of `sums`.
-        let (mut seen, mut rows) = (vec![false; len], vec![0; len]);
-        let mut repeated = Vec::new();
-        for &position in self.positions.iter().filter(|_| self.form == Form::Take) {
-            if std::mem::replace(&mut seen[position], true) && rows[position] == 0 {
-                repeated.push(position);
-                rows[position] = repeated.len();
-            }
-        }
-        let mut sums = vec![0.0; repeated.len() * inner];
-        for (index, dy) in dy.chunks_exact(self.len).enumerate() {
-            match rows[self.positions[index % count]].checked_sub(1) {
-                None => dx[self.start(index)..][..self.len].copy_from_slice(dy),
-                Some(row) => {
-                    sums[row * inner..].iter_mut().zip(dy).for_each(|(sum, dy)| *sum += dy.to_f64())
-                }
-            }
-            if (index + 1) % count == 0 {
-                for (position, sums) in repeated.iter().zip(sums.chunks_exact_mut(inner)) {
-                    let cells = dx[(index / count * len + position) * inner..].iter_mut().zip(sums);
-                    cells.for_each(|(dx, sum)| *dx = T::from_f64(std::mem::take(sum)));
-                }
-            }
-        }
-    }
-
     /// Fills `y` with the output from element `start` on, where each index takes one element of a row.
     fn take_elements<T: Copy>(&self, x: &[T], start: usize, y: &mut [T]) {
         let count = self.positions.len();
@@ -263,8 +234,16 @@ impl Operator for Spread {
             return self.gather.selection(dx.shape(), indices)?.scatter(gpu, &dy, dx);
         }
         let runs = self.gather.runs(dx.shape(), &indices)?;
+        if runs.form == Form::Take {
+            let groups = Groups::new(&runs.positions, runs.lanes.len);
+            with_dtype!(dy.dtype(), T => groups.add_up::<T>(dy.slice(), dx.slice_mut(), runs.lanes));
+            return Ok(());
+        }
         fill(dx, 0.0)?;
-        with_dtype!(dy.dtype(), T => runs.add_up::<T>(dy.slice(), dx.slice_mut()));
+        with_dtype!(dy.dtype(), T => {
+            let dx = dx.slice_mut::<T>();
+            dy.slice().iter().enumerate().for_each(|(index, &dy)| dx[runs.start(index)] = dy);
+        });
         Ok(())
     }
 
@@ -283,6 +262,47 @@ impl Operator for Spread {
                 .map(only)
         };
         Ok(vec![step.wants(0).then(queue).transpose()?, None])
+    }
+}
+
+/// Finds the extremes among the rows of a matrix that have the same one of `len` indices. Each is given
+/// as the row-major position of its first occurrence, or -1 if no row has the index.
+pub(crate) struct FindExtremes {
+    pub(crate) largest: bool,
+    pub(crate) len: usize,
+}
+
+impl Operator for FindExtremes {
+    fn name(&self) -> &str {
+        "scatter"
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        Signature::new(&["rows", "indices"])
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { differentiable: false, gpu: true, ..Traits::BUILTIN }
+    }
+
+    fn infer(&self, inputs: &mut [Option<Spec>]) -> Result<Specs> {
+        Ok(smallvec![Spec::new(DType::I64, [self.len, known(inputs, 0)?.shape[1]])])
+    }
+
+    fn forward(&self, run: &mut Forward) -> Result<()> {
+        let (x, indices, y) = (run.inputs[0], run.inputs[1], &mut run.outputs[0]);
+        if let Some(gpu) = run.gpu {
+            return Gather::ROWS.selection(y.shape(), indices)?.find_extremes(
+                gpu,
+                self.largest,
+                &x,
+                y,
+            );
+        }
+        let Runs { positions, lanes, .. } = Gather::ROWS.runs(y.shape(), &indices)?;
+        let groups = Groups::new(&positions, self.len);
+        with_dtype!(x.dtype(), T => groups.find_extremes::<T>(self.largest, x.slice(), y.slice_mut(), lanes));
+        Ok(())
     }
 }
 

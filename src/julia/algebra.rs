@@ -1,6 +1,7 @@
 //! Solves, determinants, Cholesky factors and running products.
 
 use super::export;
+use crate::builtins::cumsum::Cumprod;
 use crate::builtins::linear_algebra::{Cholesky, LogDeterminant, Solve};
 use crate::builtins::recurrence::Recurrence;
 use crate::ndarray::NDArray;
@@ -21,9 +22,14 @@ export! {
         cx.invoke(Cholesky, &[a], To::New).map(only)
     }
 
+    /// Julia's `cumprod(x; dims)`, with no gradient.
+    fn nativeops_cumprod(cx, x: NDArray, dims: usize) -> NDArray {
+        cx.invoke(Cumprod { axis: -(dims as isize) }, &[x], To::New).map(only)
+    }
+
     /// The running products along the middle of three dimensions: `terms` has the first factors and
     /// then zeros, and `links` has the other factors.
-    fn nativeops_cumprod(cx, terms: NDArray, links: NDArray) -> NDArray {
+    fn nativeops_recurrence(cx, terms: NDArray, links: NDArray) -> NDArray {
         let op = Recurrence { name: "cumprod", axis: 1, backwards: false };
         cx.invoke(op, &[terms, links], To::New).map(only)
     }

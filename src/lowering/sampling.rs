@@ -67,17 +67,18 @@ impl<'a> Value<'a> {
         let (last, reach) = (self.shape()[axis] as f64 - 1.0, (filter.radius() * stretch).ceil());
         let taps = (2.0 * reach) as usize;
         check_steps(taps)?;
-        let source = |at: usize| place(at / taps).floor() + 1.0 - reach + (at % taps) as f64;
+        // The taps come before the places, so that the loops over the last axis are long.
+        let source = |at: usize| place(at % count).floor() + 1.0 - reach + (at / count) as f64;
         let weight = |at: usize| match excludes && !(0.0..=last).contains(&source(at)) {
             true => 0.0,
-            false => filter.weight((source(at) - place(at / taps)) / stretch),
+            false => filter.weight((source(at) - place(at % count)) / stretch),
         };
-        let sources = self.to.table([count, taps], |at| source(at).min(last).max(0.0) as i64)?;
-        let weights = self.to.numbers(self.dtype(), &[count, taps], weight)?;
-        let total = weights.sum(&[1], true)?;
+        let sources = self.to.table([taps, count], |at| source(at).min(last).max(0.0) as i64)?;
+        let weights = self.to.numbers(self.dtype(), &[taps, count], weight)?;
+        let total = weights.sum(&[0], true)?;
         let weights = map!(weights, total => weights / total.eq(0.0).select(1.0, total))?;
         let (x, weights) = (self.take(axis, sources)?, weights.trailing(self.rank() - 1 - axis)?);
-        map!(x, weights => (x * weights).only_if(weights.ne(0.0)))?.sum(&[axis + 1], false)
+        map!(x, weights => (x * weights).only_if(weights.ne(0.0)))?.sum(&[axis], false)
     }
 
     /// The taps for these places along an axis of `len` elements. No filter means the nearest one.

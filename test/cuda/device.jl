@@ -74,6 +74,9 @@ NativeOps.forward(::Refused, (x,), (y,)) = launch!(AXPY, x, y, 1, 1; grid = 1, b
                 m -> (m[[2, 1], :] = m; m),
                 m -> (m[[6, 1]] = [7, 8]; m),
                 m -> stack([m, circshift(m, (1, 1))]; dims = 2),
+                m -> kron(m, m'),
+                m -> cumprod(m; dims = 2),
+                m -> sort(-m; dims = 1),
             )
             y = f(on_gpu(a))
             @test device(y) == gpu() && Array(y) == f(copy(a))

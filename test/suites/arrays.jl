@@ -273,6 +273,20 @@ end
         [m;;; plain]
         triu(m)
         tril(m, 1)
+        triu(m' .> 2, -1)
+        kron(m, m')
+        kron(m[:, 1], m .> 2)
+        kron(m, m[1, :])
+        kron(m[1, :], m[:, 2])
+        kron(m[1:0, :], m)
+        sort(x; dims = 2, rev = true)
+        sort(m[1, :]; by = -)
+        cumprod(m[1, :])
+        cumprod(x; dims = 1)
+        cumprod(m'; dims = 1)
+        cumprod(x; dims = 2)
+        cumprod(m; dims = 3)
+        cumprod(m[1:0, :]; dims = 1)
         rotl90(m)
         rotr90(m)
         rot180(m)
@@ -339,6 +353,7 @@ end
         copyto!(m, [7, 8, 9])
         copyto!(m, 2, m, 1, 4)
     end
+    @test disagreements(table, Any[sample(2, 3)]) == []
     @test disagreements(table, Any[Float32[1 3 2; 4 0 5]]) == []
     x = NDArray([1 2; 3 4])
     @test copyto!(zeros(5), x) == [1, 3, 2, 4, 0]
@@ -407,6 +422,7 @@ end
         (y = copy(m); y[:, [3, 1, 3]] = m .* m; y)
         cumsum(m; dims = 2)
         (y = copy(m); y[:, [2, 3, 1]] = y; y .* m)
+        circshift(m, 1)
         circshift(m, (1, -1))
         stack([m, m .* m]; dims = 2)
         reduce(hcat, [m[:, 3], m[:, 1]])

@@ -136,3 +136,22 @@ end
         @test_throws ArgumentError operator("_random_uniform"; low, high)
     end
 end
+
+@testset "padding and enlarging many planes" begin
+    x = reshape(Float64.(1:(9 * 7 * 40 * 30)), 9, 7, 40, 30)
+    pad(mode) = operator("Pad"; mode, pad_width = (0, 0, 0, 0, 1, 2, 3, 0))
+    nearest = operator("UpSampling"; scale = 2, sample_type = "nearest", num_args = 1)
+    for (op, rows, columns) in (
+            (pad("reflect"), [4; 3; 2; 1:9], [2; 1:7; 6; 5]),
+            (pad("edge"), [1; 1; 1; 1:9], [1; 1:7; 7; 7]),
+            (nearest, cld.(1:18, 2), cld.(1:14, 2)),
+        )
+        y, back = pullback(op, NDArray(x))
+        @test Array(y) == x[rows, columns, :, :]
+        copies = [count(==(i), rows) * count(==(j), columns) for i in 1:9, j in 1:7]
+        @test Array(only(back(y))) == x .* copies
+    end
+    padded = zeros(12, 10, 40, 30)
+    padded[4:12, 2:8, :, :] = x
+    @test Array(pad("constant")(NDArray(x))) == padded
+end

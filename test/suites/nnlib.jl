@@ -122,6 +122,28 @@ end
         # Here even the sums overflow.
         @test Array(f(NDArray(x .* 2.0f0^126))) ≈ Array(f(NDArray(x)))
     end
+    # Nothing is wider than `Float64`, but its overflow must not pass for a number.
+    wide, scale = NDArray(x .* 1.0e200), NativeOps.ones(Float64, 4)
+    for y in (
+            groupnorm(scale, scale, wide, 2),
+            layernorm(nothing, nothing, wide),
+            layernorm(nothing, nothing, wide; dims = (1, 3)),
+            with_training(
+                () -> batchnorm(scale, scale, wide, zero(scale), zero(scale)),
+                true,
+            ),
+            operator("L2Normalization")(wide),
+            operator("LRN"; nsize = 3)(wide),
+        )
+        @test all(isnan, Array(y))
+    end
+    # An infinity in the data is no overflow.
+    for op in (operator("L2Normalization"), operator("LRN"; nsize = 3)), T in (
+            Float32,
+            Float64,
+        )
+        @test isequal(vec(Array(op(reshape(T[1, Inf, 2], 1, 1, 3, 1)))), [0, NaN, 0])
+    end
     @test mean(NDArray(fill(2.0f0^127, 4)))[] == 2.0f0^127
 end
 
@@ -214,6 +236,12 @@ end
     @test Array(scatter(+, [2^60 + 1, 2], [1, 1])) == [2^60 + 3]
     @test Array(scatter(mean, [1, 2], [1, 1])) == [1.5]
     @test Array(scatter(min, [1.0, NaN, 2.0], [3, 3, 1])) |> isequal([2, Inf, NaN])
+    for op in (max, min), zeros in ([0.0, -0.0], [-0.0, 0.0])
+        @test only(Array(scatter(op, zeros, [1, 1]))) === op(zeros...)
+    end
+    @test Array(scatter(max, [2^60, 2^60 + 1, -5], [1, 1, 2])) == [2^60 + 1, -5]
+    tied, = gradient(x -> sum(scatter(max, x, [2, 2, 2, 4])), NDArray([1.0, 3, 3, -Inf]))
+    @test Array(tied) == [0, 1, 0, 1]
     @test size(scatter(*, zeros(2, 0), Int[])) == (2, 0)
     @test Array(scatter(max, zeros(0), Int[]; dstsize = 1)) == [-Inf]
     # The data decides the size.

@@ -1,5 +1,7 @@
 //! Batch normalisation.
 
+use std::array::from_fn;
+
 use smallvec::smallvec;
 
 use super::float_data;
@@ -9,6 +11,7 @@ use crate::builtins::axes::{lanes, resolve};
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::reduce::Lanes;
 use crate::kernels::cpu::simd::Real;
+use crate::kernels::cpu::squares::checked_sum;
 use crate::kernels::cuda::normalize::{Batch, Statistics};
 use crate::ndarray::NDArray;
 use crate::operator::{
@@ -48,6 +51,11 @@ struct Channel<T> {
     factor: T,
 }
 
+/// The means, the precisions and the factors.
+fn listed<T: Real>(channels: &[Channel<T>]) -> [Vec<T>; 3] {
+    from_fn(|field| channels.iter().map(|c| [c.mean, c.precision, c.factor][field]).collect())
+}
+
 /// The mean and the variance of each channel, computed in the type that `widen` gives.
 fn measure<T: Real, S: Real>(
     x: &[T],
@@ -56,10 +64,11 @@ fn measure<T: Real, S: Real>(
 ) -> [Vec<f64>; 2] {
     let count = (lanes.outer * lanes.inner) as f64;
     let average = |sums: Vec<f64>| Vec::from_iter(sums.into_iter().map(|sum| sum / count));
-    let means = average(sum_channels(lanes, [x, x], |_, x, _| widen(x)));
-    let square = |c: usize, x: T, _| (widen(x) - S::from_f64(means[c])).powi(2);
-    let variances = average(sum_channels(lanes, [x, x], square));
-    [means, variances]
+    let means = average(sum_channels(lanes, [x], [], |[x], []| widen(x)));
+    let centres = Vec::from_iter(means.iter().map(|&mean| S::from_f64(mean)));
+    let square = |[x]: [T; 1], [centre]: [S; 1]| (widen(x) - centre).powi(2);
+    let variances = average(sum_channels(lanes, [x], [&centres], square));
+    [means, variances.into_iter().map(checked_sum).collect()]
 }
 
 impl BatchNorm {
@@ -127,9 +136,9 @@ impl BatchNorm {
         };
         let channels =
             Vec::from_iter((0..lanes.len).map(|c| self.channel(gamma[c], means[c], variances[c])));
-        map_channels(lanes, run.outputs[0].slice_mut(), |c, range, y| {
-            let (Channel { mean, factor, .. }, beta) = (channels[c], beta[c]);
-            y.iter_mut().zip(&x[range]).for_each(|(y, &x)| *y = (x - mean) * factor + beta);
+        let ([centres, _, factors], y) = (listed(&channels), run.outputs[0].slice_mut());
+        map_channels(lanes, y, [x], [&centres, &factors, beta], |y, [x], [mean, factor, beta]| {
+            *y = (x - mean) * factor + beta
         });
         put::<T>(run.outputs.get_mut(1), means.into_iter());
         let spread = |c: usize| {
@@ -150,24 +159,32 @@ impl BatchNorm {
         let lanes = lanes(self.axis, run.input(0).shape())?;
         let (x, dy) = (run.input(0).slice::<T>(), run.out_grad(0).slice::<T>());
         let channels = run.saved.get::<Vec<Channel<T>>>().expect("forward saves its statistics");
-        let plain = sum_channels(lanes, [dy, dy], |_, dy, _| dy);
-        let standard = |c: usize, x: T| (x - channels[c].mean) * channels[c].precision;
-        let weighted = sum_channels(lanes, [dy, x], |c, dy, x| dy * standard(c, x));
-        let (learns, count) =
-            (self.learns(run.is_train, lanes), (lanes.outer * lanes.inner) as f64);
-        if let Some(dx) = &mut run.in_grads[0] {
-            map_channels(lanes, dx.slice_mut(), |c, range, dx| {
-                let Channel { mean, precision, factor, .. } = channels[c];
-                let pairs = dx.iter_mut().zip(&dy[range.clone()]);
-                if !learns {
-                    return pairs.for_each(|(dx, &dy)| *dx = dy * factor);
-                }
-                let offset = T::from_f64(plain[c] / count);
-                let slope = T::from_f64(weighted[c] / count) * precision;
-                pairs
-                    .zip(&x[range])
-                    .for_each(|((dx, &dy), &x)| *dx = (dy - offset - (x - mean) * slope) * factor);
-            });
+        let [means, precisions, factors] = listed(&channels);
+        let plain = sum_channels(lanes, [dy], [], |[dy], []| dy);
+        let term = |[dy, x]: [T; 2], [mean, precision]: [T; 2]| dy * ((x - mean) * precision);
+        let weighted = sum_channels(lanes, [dy, x], [&means, &precisions], term);
+        match run.in_grads[0].as_mut().map(|dx| dx.slice_mut()) {
+            None => {}
+            Some(dx) if self.learns(run.is_train, lanes) => {
+                let average = |sum: &f64| T::from_f64(sum / (lanes.outer * lanes.inner) as f64);
+                let offsets = Vec::from_iter(plain.iter().map(average));
+                let slopes = Vec::from_iter(
+                    weighted.iter().zip(precisions).map(|(sum, p)| average(sum) * p),
+                );
+                let numbers = [&offsets[..], &means, &slopes, &factors];
+                map_channels(
+                    lanes,
+                    dx,
+                    [dy, x],
+                    numbers,
+                    |dx, [dy, x], [offset, mean, slope, factor]| {
+                        *dx = (dy - offset - (x - mean) * slope) * factor
+                    },
+                );
+            }
+            Some(dx) => {
+                map_channels(lanes, dx, [dy], [&factors], |dx, [dy], [factor]| *dx = dy * factor)
+            }
         }
         let by_gamma = |c: usize| {
             if self.fix_gamma { 0.0 } else { weighted[c] }

@@ -92,9 +92,7 @@ impl Convolution {
         conv::input_gradient(&geometry, weight, x, y)?;
         if let Some(bias) = bias {
             let channels = Lanes::along(channels, 1..2);
-            map_channels(channels, y, |channel, _, y| {
-                y.iter_mut().for_each(|y| *y += bias[channel])
-            });
+            map_channels(channels, y, [], [bias], |y, [], [bias]| *y += bias);
         }
         Ok(())
     }
@@ -116,7 +114,7 @@ impl Convolution {
             conv::weight_gradient(&geometry, large, small, dw.slice_mut())?;
         }
         if let Some(Some(db)) = run.in_grads.get_mut(2) {
-            let sums = sum_channels(Lanes::along(out_grad.shape(), 1..2), [dy, dy], |_, dy, _| dy);
+            let sums = sum_channels(Lanes::along(out_grad.shape(), 1..2), [dy], [], |[dy], []| dy);
             db.slice_mut().iter_mut().zip(sums).for_each(|(db, sum)| *db = T::from_f64(sum));
         }
         Ok(())

@@ -114,12 +114,9 @@ impl Leaky {
             }),
             Negative::Parametric => {
                 let gamma = gamma.expect("it keeps its inputs");
-                let slopes = gamma.slice::<T>();
-                map_channels(channels(data.shape(), gamma.shape())?, to, |c, range, to| {
-                    let pairs = x[range.clone()].iter().zip(&values[range]);
-                    to.iter_mut()
-                        .zip(pairs)
-                        .for_each(|(to, (&x, &value))| *to = leak(x, value, slopes[c]));
+                let lanes = channels(data.shape(), gamma.shape())?;
+                map_channels(lanes, to, [x, values], [gamma.slice()], |to, [x, value], [slope]| {
+                    *to = leak(x, value, slope)
                 });
             }
             Negative::Exponential { scale, alpha } => {
@@ -159,8 +156,8 @@ impl Leaky {
             if let Some(gpu) = run.gpu {
                 return leaky::slope_gradient(gpu, [x, dy], lanes, by_gamma);
             }
-            let term = |_, x: T, dy: T| if x > T::zero() { T::zero() } else { x * dy };
-            let sums = sum_channels(lanes, [x.slice(), dy.slice()], term);
+            let term = |[x, dy]: [T; 2], []: [T; 0]| if x > T::zero() { T::zero() } else { x * dy };
+            let sums = sum_channels(lanes, [x.slice(), dy.slice()], [], term);
             put::<T>(Some(by_gamma), sums.into_iter());
         }
         Ok(())

@@ -18,6 +18,7 @@ use crate::kernels::cpu::layer_norm::{layer_norm, layer_norm_backward};
 use crate::kernels::cpu::pooling::Pool;
 use crate::kernels::cpu::reduce::{Fold, Lanes};
 use crate::kernels::cpu::simd::Real;
+use crate::kernels::cpu::squares::{checked_sum, square};
 use crate::kernels::cpu::window::Axis;
 use crate::kernels::cuda::{Queue, normalize as on_gpu};
 use crate::ndarray::NDArray;
@@ -228,8 +229,10 @@ impl Divisive {
 
     /// For each element of a lane, `offset + weight * s` to the given power.
     fn factors<T: Real>(&self, x: &[T], lane: &Lane, power: f64) -> Vec<f64> {
-        let squares = lane.clone().map(|i| x[i].to_f64().powi(2));
-        self.neighbourhoods(squares, |sum| (self.offset + self.weight * sum).powf(power))
+        let squares = lane.clone().map(|i| square(x[i]));
+        self.neighbourhoods(squares, |sum| {
+            (self.offset + self.weight * checked_sum(sum)).powf(power)
+        })
     }
 
     fn run_forward<T: Real>(&self, run: &mut Forward) {

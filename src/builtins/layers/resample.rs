@@ -5,8 +5,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::float_data;
-use crate::base::{Error, Result, Shape, Spec, TensorMut, with_float};
-use crate::kernels::cpu::copy::fill;
+use crate::base::{Element, Error, Result, Shape, Spec, Tensor, TensorMut, with_float};
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cuda::resample::{add_enlarged, pad, shrink};
 pub(crate) use crate::kernels::layers::Border;
@@ -14,43 +13,83 @@ use crate::ndarray::NDArray;
 use crate::operator::{
     Backward, Forward, Gradient, Names, Op, Operator, Signature, Slot, Specs, Traits, known,
 };
+use crate::pool::parallel_chunks;
 
-/// For each axis of an output, the input position that each of its positions copies, if any.
-struct Sources(Vec<Vec<Option<usize>>>);
+/// Outputs in one piece of parallel work.
+const PIECE: usize = 1 << 15;
+
+/// Where the elements of an output come from. A *plane* is what the axes that change span together.
+struct Sources {
+    /// The elements in a plane of the input and of the output.
+    planes: [usize; 2],
+    /// Where a row of the input's plane starts, and where a copy of it does in the output's.
+    rows: Vec<[usize; 2]>,
+    /// The same for neighbours in a row that copy neighbours, and how many they are.
+    runs: Vec<[usize; 3]>,
+}
 
 impl Sources {
-    fn new(output: &Shape, source: impl Fn(usize, usize) -> Option<usize>) -> Sources {
-        let along = |(axis, &len): (usize, &usize)| (0..len).map(|at| source(axis, at)).collect();
-        Sources(if output.count() == 0 {
-            vec![vec![]]
-        } else {
-            output.iter().enumerate().map(along).collect()
-        })
+    /// `source(axis, position)` is the input's position that one of the output copies, if any.
+    fn new(
+        input: &Shape,
+        output: &Shape,
+        source: impl Fn(usize, usize) -> Option<usize>,
+    ) -> Sources {
+        let (last, source) = (input.rank() - 1, &source);
+        if input.count() == 0 || output.count() == 0 {
+            return Sources { planes: [1, 1], rows: Vec::new(), runs: Vec::new() };
+        }
+        let pairs =
+            |axis: usize| (0..output[axis]).filter_map(move |at| Some([source(axis, at)?, at]));
+        let (mut planes, mut rows) = ([input[last], output[last]], vec![[0, 0]]);
+        for axis in (0..last).rev().take_while(|&axis| input[..=axis] != output[..=axis]) {
+            let shifted = |at: [usize; 2]| {
+                rows.iter().map(move |row| [0, 1].map(|i| at[i] * planes[i] + row[i]))
+            };
+            rows = pairs(axis).flat_map(shifted).collect();
+            planes = [planes[0] * input[axis], planes[1] * output[axis]];
+        }
+        let columns = Vec::from_iter(pairs(last));
+        let runs = columns.chunk_by(|a, b| a.map(|at| at + 1) == *b);
+        Sources { planes, rows, runs: runs.map(|run| [run[0][0], run[0][1], run.len()]).collect() }
     }
 
-    /// Calls `visit(output index, input index)` for each output that has a source.
-    fn each(&self, input: &Shape, mut visit: impl FnMut(usize, usize)) {
-        let (last, outer) = self.0.split_last().expect("the operators refuse scalars");
-        let rows = if last.is_empty() { 0 } else { outer.iter().map(Vec::len).product() };
-        'rows: for row in 0..rows {
-            let (mut rest, mut start, mut stride) = (row, 0, input[outer.len()]);
-            for (axis, sources) in outer.iter().enumerate().rev() {
-                let Some(source) = sources[rest % sources.len()] else { continue 'rows };
-                (rest, start, stride) =
-                    (rest / sources.len(), start + source * stride, stride * input[axis]);
+    /// Sets `to` to `start` if there is one, and then calls `f` on each output and the input that it
+    /// copies. `SIDE` is 0 if `to` is like the input, and 1 if it is like the output.
+    fn pair<T: Real, const SIDE: usize>(
+        &self,
+        from: &[T],
+        to: &mut [T],
+        start: Option<T>,
+        f: impl Fn(&mut T, T) + Sync,
+    ) {
+        let (own, other) = (self.planes[SIDE], self.planes[1 - SIDE]);
+        let together = PIECE.div_ceil(self.planes[1]);
+        parallel_chunks(to, together * own, |index, part| {
+            start.inspect(|&start| part.fill(start));
+            for (to, plane) in part.chunks_exact_mut(own).zip(index * together..) {
+                for row in &self.rows {
+                    let (to, from) = (&mut to[row[SIDE]..], &from[plane * other + row[1 - SIDE]..]);
+                    for run in &self.runs {
+                        let (to, from) = (&mut to[run[SIDE]..], &from[run[1 - SIDE]..]);
+                        match run[2] {
+                            1 => f(&mut to[0], from[0]),
+                            len => {
+                                to[..len].iter_mut().zip(from).for_each(|(to, &from)| f(to, from))
+                            }
+                        }
+                    }
+                }
             }
-            for (at, source) in last.iter().enumerate() {
-                source.inspect(|source| visit(row * last.len() + at, start + source));
-            }
-        }
+        });
     }
 
     /// Fills `dx` with the sum, for each input, of the gradients of its copies.
-    fn gradient<T: Real>(&self, dy: &[T], dx: &mut TensorMut) -> Result<()> {
-        fill(dx, 0.0)?;
-        let (shape, dx) = (dx.shape(), dx.slice_mut::<T>());
-        self.each(shape, |output, input| dx[input] += dy[output]);
-        Ok(())
+    fn gradient(&self, dy: &Tensor, dx: &mut TensorMut) -> Result<()> {
+        with_float!(dy.dtype(), T => {
+            self.pair::<T, 0>(dy.slice(), dx.slice_mut(), Some(0.0), |dx, dy| *dx += dy);
+            Ok(())
+        })
     }
 }
 
@@ -64,7 +103,7 @@ pub(crate) struct Pad {
 
 impl Pad {
     fn sources(&self, input: &Shape, output: &Shape) -> Sources {
-        Sources::new(output, |axis, at| {
+        Sources::new(input, output, |axis, at| {
             let (before, len) = (self.widths[2 * axis], input[axis]);
             match self.border {
                 _ if (before..before + len).contains(&at) => Some(at - before),
@@ -117,10 +156,10 @@ impl Operator for Pad {
             return pad(gpu, (&data, output), (self.border, &self.widths), Some(self.value));
         }
         let sources = self.sources(data.shape(), output.shape());
-        fill(output, self.value)?;
         with_float!(data.dtype(), T => {
             let (x, y) = (data.slice::<T>(), output.slice_mut::<T>());
-            sources.each(data.shape(), |output, input| y[output] = x[input]);
+            let border = (self.border == Border::Constant).then(|| T::from_f64(self.value));
+            sources.pair::<T, 1>(x, y, border, |y, x| *y = x);
             Ok(())
         })
     }
@@ -135,7 +174,7 @@ impl Operator for Pad {
         if let Some(gpu) = run.gpu {
             return pad(gpu, (&dy, dx), (self.border, &self.widths), None);
         }
-        with_float!(dy.dtype(), T => self.sources(dx.shape(), dy.shape()).gradient::<T>(dy.slice(), dx))
+        self.sources(dx.shape(), dy.shape()).gradient(&dy, dx)
     }
 
     fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {
@@ -156,7 +195,7 @@ pub(crate) struct Nearest {
 impl Nearest {
     /// The sources of an input whose channels start at `first` if they are joined.
     fn sources(&self, input: &Shape, first: usize, output: &Shape) -> Sources {
-        Sources::new(output, |axis, at| match axis {
+        Sources::new(input, output, |axis, at| match axis {
             1 if !self.sums => at.checked_sub(first).filter(|channel| *channel < input[1]),
             _ => Some(at / (output[axis] / input[axis])),
         })
@@ -213,7 +252,7 @@ impl Operator for Nearest {
                 None => with_float!(data.dtype(), T => {
                     let sources = self.sources(data.shape(), first, output.shape());
                     let (x, y) = (data.slice::<T>(), output.slice_mut::<T>());
-                    sources.each(data.shape(), |to, from| y[to] += x[from]);
+                    sources.pair::<T, 1>(x, y, None, |y, x| *y += x);
                     Ok(())
                 })?,
             }
@@ -234,8 +273,7 @@ impl Operator for Nearest {
                 (None, _) => {}
                 (Some(dx), Some(gpu)) => shrink(gpu, &dy, dx, first)?,
                 (Some(dx), None) => {
-                    let sources = self.sources(dx.shape(), first, dy.shape());
-                    with_float!(dy.dtype(), T => sources.gradient::<T>(dy.slice(), dx))?;
+                    self.sources(dx.shape(), first, dy.shape()).gradient(&dy, dx)?
                 }
             }
             first += if self.sums { 0 } else { *channels };

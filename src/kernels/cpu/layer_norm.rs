@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use super::along::{PIECE, by_parts};
 use super::reduce::{Lanes, fold_row};
 use super::simd::Real;
+use super::squares::checked_sum;
 use super::transpose::transpose;
 use crate::base::Result;
 
@@ -32,7 +33,7 @@ fn moments_in<T: Real, S: Real>(x: &[T], len: usize, eps: f64) -> Vec<(f64, f64)
     }
     for (row, (centre, deviation)) in x.chunks_exact(len).zip(&mut moments) {
         let centre = cast(T::from_f64(*centre));
-        *deviation = (mean(row, |x| (cast(x) - centre).powi(2)) + eps).sqrt();
+        *deviation = (checked_sum(mean(row, |x| (cast(x) - centre).powi(2))) + eps).sqrt();
     }
     moments
 }

@@ -9,6 +9,7 @@ pub(crate) mod elementwise;
 #[cfg(any(test, feature = "julia"))]
 pub(crate) mod factor;
 pub(crate) mod gaussian;
+pub(crate) mod groups;
 pub(crate) mod layer_norm;
 pub(crate) mod locate;
 pub(crate) mod matmul;
@@ -19,6 +20,7 @@ pub(crate) mod rows;
 mod series;
 pub(crate) mod simd;
 pub(crate) mod softmax;
+pub(crate) mod sort;
 pub(crate) mod squares;
 pub(crate) mod transpose;
 pub(crate) mod update;

@@ -11,9 +11,17 @@ const PIECE: usize = 1 << 16;
 /// The fewest neighbouring columns that one piece takes, so that it reads whole cache lines.
 const COLUMNS: usize = 256;
 
+/// A term for `checked_sum`. That of an infinity is negative, which tells it from an overflow.
 #[inline(always)]
-fn square<T: Real>(x: T) -> f64 {
-    Element::to_f64(x) * Element::to_f64(x)
+pub(crate) fn square<T: Real>(x: T) -> f64 {
+    let x = Element::to_f64(x);
+    if x.is_infinite() { f64::NEG_INFINITY } else { x * x }
+}
+
+/// A sum of squares, or NaN if even `f64` has overflowed. Dividing by infinity would hide that in zeros.
+#[inline(always)]
+pub(crate) fn checked_sum(sum: f64) -> f64 {
+    if sum == f64::INFINITY { f64::NAN } else { sum.abs() }
 }
 
 /// Fills `sums` with those of the lanes from `lane` on.
@@ -72,7 +80,7 @@ pub(crate) fn root_of_squares(
         let sums = sums(from.slice::<T>(), dims, reduced, count)?;
         parallel_chunks(to.slice_mut::<T>(), PIECE, |index, part| {
             for (y, sum) in part.iter_mut().zip(&sums[index * PIECE..]) {
-                *y = T::from_f64((offset + weight * sum).sqrt());
+                *y = T::from_f64((offset + weight * checked_sum(*sum)).sqrt());
             }
         });
         Ok(())

@@ -57,3 +57,17 @@ void add_taken(Index i, const T* dy, T* dx, const i64* order, const i64* counts,
     for (Index k = begin; k < end; ++k) sum += f64(term(k));
     dx[i] = from_f64<T>(sum);
 }
+
+// A NaN beats any number, and the sign decides between zeros.
+template <class T>
+void find_extreme_taken(Index i, const T* x, i64* y, const i64* order, const i64* counts, Index inner, bool largest) {
+    auto is_below = [](T a, T b) { return a < b || (a == b && signbit(f64(a)) && !signbit(f64(b))); };
+    i64 best = -1;
+    for (Index k = counts[i / inner]; k < counts[i / inner + 1]; ++k) {
+        const i64 at = order[k] * inner + i % inner;
+        const T value = x[at], bar = best < 0 ? value : x[best];
+        const bool beats = bar == bar && (value != value || (largest ? is_below(bar, value) : is_below(value, bar)));
+        if (best < 0 || beats) best = at;
+    }
+    y[i] = best;
+}

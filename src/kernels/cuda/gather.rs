@@ -77,16 +77,35 @@ impl Selection<'_> {
             fill(gpu, dx, 0.0)?;
             return self.run(gpu, "pick", taken, &arguments![dy, dx, true, inner]);
         }
-        // Atomic additions would round differently in each run. So the indices are sorted, and each
-        // element adds up its own terms in their order.
+        // Atomic additions would round differently in each run. So each element adds up its own terms.
+        let [sorted, counts] = self.groups(gpu)?;
+        let arguments = arguments![dy, dx, &sorted.read(), &counts.read(), taken, inner, len];
+        gpu.for_each((SOURCE, "add_taken"), outer * len * inner, &arguments)
+    }
+
+    /// Fills the matrix `y` as `Groups::find_extremes` does.
+    pub(crate) fn find_extremes(
+        &self,
+        gpu: &Queue,
+        largest: bool,
+        x: &Tensor,
+        y: &mut TensorMut,
+    ) -> Result<()> {
+        let ([sorted, counts], Lanes { len, inner, .. }) = (self.groups(gpu)?, self.lanes);
+        let arguments = arguments![x, y, &sorted.read(), &counts.read(), inner, largest];
+        gpu.for_each((SOURCE, "find_extreme_taken"), len * inner, &arguments)
+    }
+
+    /// The order that sorts the indices, and how many of them point before each row and before the end.
+    fn groups(&self, gpu: &Queue) -> Result<[Temporary; 2]> {
+        let (len, taken) = (self.lanes.len, self.indices.shape().count());
         let integers = |count| gpu.temporary(DType::I64, [count]);
         let (rows, mut sorted, mut counts) =
             (self.rows(gpu)?, integers(taken)?, integers(len + 1)?);
         order(gpu, &rows.read(), &mut sorted.write(), false)?;
         let arguments = arguments![&rows.read(), &sorted.read(), &mut counts.write(), taken];
         gpu.for_each((SOURCE, "count_before"), len + 1, &arguments)?;
-        let arguments = arguments![dy, dx, &sorted.read(), &counts.read(), taken, inner, len];
-        gpu.for_each((SOURCE, "add_taken"), outer * len * inner, &arguments)
+        Ok([sorted, counts])
     }
 }
 

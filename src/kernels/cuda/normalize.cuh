@@ -75,7 +75,7 @@ template <class T> struct Standard {
 
     Standard(const Part& part, const T* x, f64 eps, T* means, T* deviations) {
         const Moments moments = measure(part, [&](u64 at, u64) { return x[at]; });
-        mean = moments.mean, deviation = sqrt(moments.squares / moments.count + eps);
+        mean = moments.mean, deviation = sqrt(checked_sum(moments.squares) / moments.count + eps);
         if (means && part.is_leader()) means[part.lane] = mean, deviations[part.lane] = deviation;
     }
 };
@@ -132,7 +132,7 @@ void learn_statistics(const Part part, const f64* partials, f64 momentum, T* mea
     const auto batch = part.sum([&](u64 at, u64) { return ((const Moments*)partials)[at]; });
     if (!part.is_leader()) return;
     const Index c = part.lane;
-    const f64 variance = batch.squares / batch.count;
+    const f64 variance = checked_sum(batch.squares) / batch.count;
     means[c] = means[c] * momentum + batch.mean * (1 - momentum);
     variances[c] = variances[c] * momentum + variance * (1 - momentum);
     settle(c, batch.mean, variance, rest...);
@@ -167,8 +167,8 @@ void batch_norm_backward(const Part part, const T* x, const T* dy, const T* stat
 // `x * (offset + weight * s) ^ -power`, where `s` sums the squares of a lane. Given `dy`, its gradient.
 template <class T>
 void divide_lane(const Part part, const T* x, const T* dy, T* to, f64 offset, f64 weight, f64 power) {
-    const auto sums = part.sum([&](u64 at, u64) { return Sums<f64>{f64(x[at]) * x[at], dy ? f64(x[at]) * dy[at] : 0}; });
-    const f64 base = offset + weight * sums.plain, factor = pow(base, -power);
+    const auto sums = part.sum([&](u64 at, u64) { return Sums<f64>{square(x[at]), dy ? f64(x[at]) * dy[at] : 0}; });
+    const f64 base = offset + weight * checked_sum(sums.plain), factor = pow(base, -power);
     const f64 pull = 2 * weight * power * sums.weighted * factor / base;
     part.fill(to, [&](u64 at, u64) { return T(dy ? dy[at] * factor - x[at] * pull : x[at] * factor); });
 }
@@ -185,8 +185,8 @@ template <class Term> f64 sum_nearby(Index i, Index len, Index inner, Index radi
 template <class T>
 void divide_nearby(Index i, const T* x, const T* dy, T* to, f64* pulls, Index len, Index inner, Index radius,
                    f64 offset, f64 weight, f64 power) {
-    const f64 base = offset + weight * sum_nearby(i, len, inner, radius, [&](Index at) { return f64(x[at]) * x[at]; });
-    const f64 factor = pow(base, -power);
+    const f64 squares = sum_nearby(i, len, inner, radius, [&](Index at) { return square(x[at]); });
+    const f64 base = offset + weight * checked_sum(squares), factor = pow(base, -power);
     to[i] = (dy ? dy[i] : x[i]) * factor;
     if (dy) pulls[i] = 2 * weight * power * dy[i] * x[i] * factor / base;
 }

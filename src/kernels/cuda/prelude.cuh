@@ -45,3 +45,7 @@ inline void fail(u64* report, u64 index, u32 code, f64 value) {
     atomicMin(report + 2, index << 24 | (bits >> 24 & 0xffffff));
     atomicMin(report + 3, index << 24 | bits >> 48);
 }
+
+// As in the CPU's squares.rs: an overflow gives NaN, and an infinite element gives infinity.
+inline f64 square(f64 x) { return isinf(x) ? -fabs(x) : x * x; }
+inline f64 checked_sum(f64 sum) { return sum > 0 ? sum + (sum - sum) : fabs(sum); }

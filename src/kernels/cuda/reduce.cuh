@@ -10,7 +10,7 @@ template <class T> struct Plain {
 template <class T> struct Sum : Plain<T> { static T join(T a, T b) { return add(a, b); } };
 // The sum for a mean, which must neither wrap nor overflow.
 template <class T> struct WideSum : Sum<f64> { static f64 start(T x, u64) { return x; } };
-template <class T> struct Squares : Sum<f64> { static f64 start(T x, u64) { return f64(x) * x; } };
+template <class T> struct Squares : Sum<f64> { static f64 start(T x, u64) { return square(x); } };
 template <class T> struct Product : Plain<T> { static T join(T a, T b) { return multiply(a, b); } };
 template <class T> struct Max : Plain<T> { static T join(T a, T b) { return greatest(a, b); } };
 template <class T> struct Min : Plain<T> { static T join(T a, T b) { return least(a, b); } };
@@ -48,5 +48,5 @@ void pass(const Part part, const T* x, R* y, const u8* in, u8* out, f64 divisor,
 }
 
 template <class T> void weighted_root(Index i, const f64* sums, T* y, f64 offset, f64 weight) {
-    y[i] = sqrt(offset + weight * sums[i]);
+    y[i] = sqrt(offset + weight * checked_sum(sums[i]));
 }

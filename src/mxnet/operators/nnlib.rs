@@ -63,6 +63,8 @@ pub(super) const ENTRIES: &[Entry] = &[
     ] },
     Entry { names: &["_nativeops_scatter"], build: selection::scatter, samples: &[
         Sample::new("op=mean; shape=(3, 2)", &[&[4, 2], &[4]]).ordinals(1, 3),
+        Sample::new("op=max; shape=(4, 2); init=-9", &[&[5, 2], &[5]]).ordinals(1, 3),
+        Sample::new("op=min; shape=(3,); init=9", &[&[5], &[5]]).ordinals(1, 2),
         Sample::new("op=*; shape=(3,); init=2", &[&[5], &[5]]).ordinals(1, 2),
     ] },
 ];

@@ -8,6 +8,7 @@ use rand_xoshiro::Xoshiro256PlusPlus as Rng;
 use super::operators::{Input, compare, results};
 use super::{GPU, array, difference, parse, read, run, stand_ins};
 use crate::base::{DType, Device, Result, Shape};
+use crate::builtins::gather::FindExtremes;
 use crate::builtins::recurrence::Recurrence;
 use crate::builtins::reduce::Reduce;
 use crate::kernels::cpu::reduce::Fold;
@@ -43,9 +44,13 @@ const CASES: &str = "
     LayerNorm output_mean_var=1: 2x0 0 0
     LayerNorm: 0x3 3 3
     mean_of_sizes: 3x70x2
+    largest_rows: 70x40! 70+
+    smallest_rows: 70x40! 70+
     _nativeops_groupnorm groups=1: 1x1xN
     _nativeops_layernorm axis=(0,): 100x30!
     L2Normalization: 3x700
+    L2Normalization: 9x20!
+    LRN nsize=3: 2x9x5x4!
     L2Normalization mode=channel: 2x9x40
     LRN nsize=5 alpha=0.5: 2x9x5x4
     LRN nsize=99 alpha=0.5: 2x3x1x1
@@ -116,6 +121,8 @@ pub(super) fn layers_match_the_cpu() -> Result<()> {
                 Arc::new(Recurrence { name: "cumprod", axis: 1, backwards: false }) as Op
             }
             "mean_of_sizes" => Arc::new(Reduce::along(Fold::Norm1, true, &[1], true)),
+            "largest_rows" => Arc::new(FindExtremes { largest: true, len: 4 }),
+            "smallest_rows" => Arc::new(FindExtremes { largest: false, len: 4 }),
             _ => parse(call)?,
         };
         let inputs = Vec::from_iter(shapes.split(' ').map(|text| draw(text, &mut rng)));
@@ -192,6 +199,13 @@ pub(super) fn huge_and_tiny_data_are_normalised() -> Result<()> {
                     }));
                 }
             }
+        }
+        // Squares that are beyond `Float64` too must not give numbers.
+        let mut inputs = Vec::from_iter(shapes.split(' ').map(|text| draw(text, &mut rng)));
+        inputs[0].0.iter_mut().for_each(|x| *x = (*x + 0.5) * 1e200);
+        for device in [GPU, Device::Cpu] {
+            let y = read(&results(&parse(call)?, &inputs, DType::F64, device)?[0])?;
+            assert!(y.iter().all(|y| y.is_nan()), "{call} on {device}");
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));

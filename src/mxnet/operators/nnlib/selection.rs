@@ -2,7 +2,7 @@
 
 use super::{expect, layer, misfit};
 use crate::base::{DType, Error, Result, Shape, Spec};
-use crate::builtins::gather::{Gather, Spread};
+use crate::builtins::gather::{FindExtremes, Gather, Spread};
 use crate::kernels::cpu::reduce::Fold;
 use crate::lowering::{Value, map};
 use crate::mxnet::attrs::AttrReader;
@@ -77,6 +77,13 @@ impl Scatter {
         if self.fold == Fold::Sum && rows.dtype().is_float() {
             let op = Spread { gather: Gather::ROWS, data: Spec::new(rows.dtype(), [len, width]) };
             return to.call(op, &[rows, at]);
+        }
+        if matches!(self.fold, Fold::Max | Fold::Min) && count > 0 {
+            let found =
+                to.call(FindExtremes { largest: self.fold == Fold::Max, len }, &[rows, at])?;
+            let extremes = rows.flatten()?.take(0, map!(found => found.max(0.0))?)?;
+            let neutral = to.full(rows.dtype(), &[], neutral)?;
+            return map!(found, extremes, neutral => found.lt(0.0).select(neutral, extremes));
         }
         // Rows with one place become neighbours. Each then covers twice as many of them in each round.
         let order = at.order(0, false)?;

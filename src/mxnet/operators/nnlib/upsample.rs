@@ -63,7 +63,8 @@ impl Upsample {
             );
             return Err(Error::shape(message));
         }
-        for (axis, (factor, term)) in (x.rank() - rules.len()..).zip(rules) {
+        // The last axis costs the most for each element, so it goes while those are fewest.
+        for (axis, (factor, term)) in (x.rank() - rules.len()..x.rank()).zip(rules).rev() {
             let old = x.shape()[axis];
             let new = (old as f64 * factor) as usize + term;
             let (from, to) = (old as f64, new as f64);
