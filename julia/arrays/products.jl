@@ -121,6 +121,24 @@ for A in (NDVector, NDMatrix), B in (NDVector, NDMatrix)
     end
 end
 
+const FloatArray = NDArray{<:AbstractFloat}
+
+LinearAlgebra.lmul!(α::Real, x::FloatArray) = x .= α .* x
+LinearAlgebra.rmul!(x::FloatArray, α::Real) = x .= x .* α
+
+# As in BLAS, the factors take the type of the arrays, and one of zero leaves its array unread.
+function LinearAlgebra.axpy!(α::Real, x::NDArray{T}, y::NDArray{T}) where {T <:
+    LinearAlgebra.BlasReal}
+    are_alike(x, y) || return update_on_host(LinearAlgebra.axpy!, α, x, y)
+    return iszero(α) ? y : y .= muladd.(T(α), x, y)
+end
+
+function LinearAlgebra.axpby!(α::Real, x::NDArray{T}, β::Real, y::NDArray{T}) where {T <:
+    LinearAlgebra.BlasReal}
+    are_alike(x, y) && !iszero(α) || return update_on_host(LinearAlgebra.axpby!, α, x, β, y)
+    return iszero(β) ? y .= T(α) .* x : y .= muladd.(T(α), x, T(β) .* y)
+end
+
 LinearAlgebra.norm(x::NDArray) = reduce_dims("norm", floating(x), :)
 
 function LinearAlgebra.norm(x::NDArray, p::Real)

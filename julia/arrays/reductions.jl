@@ -86,6 +86,32 @@ function is_searchable(x::NDArray, dims)
     return length(x) > FEW_POSITIONS && (dims isa Colon || is_one_dimension(x, dims))
 end
 
+are_alike(a::NDArray, b::NDArray) = size(a) == size(b) && device(a) == device(b)
+
+# `reduction(f.(arrays...))` as a number.
+function tally(reduction::R, f::F, arrays::NDArray...) where {R, F}
+    return one_step(() -> consuming(reduction, f.(arrays...)), arrays...)[]
+end
+
+function Base.:(==)(a::NDArray{T}, b::NDArray{T}) where {T}
+    is_plain = is_searchable(a, :) && are_alike(a, b) && !is_followed((a, b))
+    return is_plain ? tally(minimum, ==, a, b)::Bool : inspect_on_host(==, a, b)
+end
+
+const Question = Union{typeof(isnan), typeof(isinf), typeof(isfinite), typeof(iszero)}
+
+for (f, reduction) in ((:any, :maximum), (:all, :minimum), (:count, :sum))
+    @eval function Base.$f(x::NDArray{Bool}; options...)
+        is_searchable(x, :) && isempty(options) || return count_on_host($f, x; options...)
+        return $reduction(x)[]
+    end
+    @eval function Base.$f(question::Question, x::NDArray; options...)
+        is_searchable(x, :) && isempty(options) && !is_tracked(x) ||
+            return count_on_host($f, question, x; options...)
+        return tally($reduction, question, x)
+    end
+end
+
 function Base.extrema(x::NDArray; kwargs...)
     is_searchable(x, :) && !is_tracked(x) && isempty(kwargs) ||
         return compute_on_host(extrema, x; kwargs...)

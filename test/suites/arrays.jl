@@ -575,3 +575,41 @@ end
         @test_throws BoundsError source[NDArray(places)]
     end
 end
+
+@testset "questions about large arrays" begin
+    zeros = Base.zeros(Float32, 100, 70)
+    odd(value) = setindex!(copy(zeros), value, 6543)
+    arrays = (zeros, odd(-0.0), odd(NaN), odd(-Inf), zeros .+ 1, Matrix(zeros'))
+    for a in arrays
+        x = NDArray(a)
+        @test [x == NDArray(b) for b in arrays] == [a == b for b in arrays]
+        for f in (any, all, count), question in (isnan, isinf, isfinite, iszero)
+            @test f(question, x) === f(question.(x)) === f(question, a)
+            @test Array(f(question, x; dims = 1)) == f(question, a; dims = 1)
+        end
+    end
+end
+
+@testset "scaling and adding in place" begin
+    table = @table (x, y) begin
+        axpy!(2, x, y)
+        axpy!(0.5, y, y)
+        axpy!(0, x ./ 0, y)
+        axpy!(2, vec(x), y)
+        axpby!(2, x, -3, y)
+        axpby!(2, x, 0, y)
+        axpby!(0, x, 3, y)
+        (axpy!(2, view(x, :, 1), view(y, :, 3)); y)
+        (lmul!(3, x); x)
+        (rmul!(view(x, 2, :), 0.1); x)
+    end
+    @test disagreements(table, Any[sample(2, 3), sample(2, 3)]) == []
+    @test_throws DimensionMismatch axpy!(1, NativeOps.ones(2), NativeOps.ones(3))
+end
+
+@testset "an element that fills short rows" begin
+    for len in (2, 15, 16, 17, 49, 128, 129)
+        x, scales = sample(len, 90), sample(1, 90) .* (1:90)'
+        @test Array(NDArray(x) .* NDArray(scales)) == x .* scales
+    end
+end

@@ -155,3 +155,14 @@ end
     padded[4:12, 2:8, :, :] = x
     @test Array(pad("constant")(NDArray(x))) == padded
 end
+
+@testset "exponential activations in Float32" begin
+    x = Float32[-Inf; -90:0.01:5; -1.0f-20; 1.0f-20; Inf; NaN]
+    for act_type in ("elu", "selu")
+        results = map((Float32, Float64)) do T
+            y, back = pullback(operator("LeakyReLU"; act_type), NDArray{T}(x))
+            return [Array(y); Array(only(back(NativeOps.ones(T, length(x)))))]
+        end
+        @test all(isapprox.(results...; rtol = 1.0e-6, atol = 1.0e-44, nans = true))
+    end
+end

@@ -13,6 +13,7 @@ use crate::builtins::create::draw;
 use crate::kernels::cpu::channels::{map_channels, sum_channels};
 use crate::kernels::cpu::gaussian::gelu;
 use crate::kernels::cpu::reduce::Lanes;
+use crate::kernels::cpu::series::elu;
 use crate::kernels::cpu::simd::Real;
 use crate::kernels::cuda::{Queue, leaky};
 use crate::kernels::expr::Func;
@@ -63,6 +64,19 @@ fn map<T: Real>(a: &[T], b: &[T], to: &mut [T], f: impl Fn(T, T) -> T + Sync) {
     parallel_chunks(to, PIECE, |piece, to| {
         let pairs = a[piece * PIECE..].iter().zip(&b[piece * PIECE..]);
         to.iter_mut().zip(pairs).for_each(|(to, (&a, &b))| *to = f(a, b));
+    });
+}
+
+/// Shares a kernel for `Float32`, which `T` is, between the threads.
+fn in_pieces<T: Real>(
+    x: Tensor,
+    dy: Option<Tensor>,
+    to: &mut [T],
+    kernel: impl Fn(&[f32], Option<&[f32]>, &mut [f32]) + Sync,
+) {
+    let (x, dy) = (x.slice(), dy.map(|dy| dy.slice()));
+    parallel_chunks(bytemuck::cast_slice_mut(to), PIECE, |piece, to| {
+        kernel(&x[piece * PIECE..], dy.map(|dy| &dy[piece * PIECE..]), to);
     });
 }
 
@@ -119,6 +133,9 @@ impl Leaky {
                     *to = leak(x, value, slope)
                 });
             }
+            Negative::Exponential { scale, alpha } if T::DTYPE == DType::F32 => {
+                in_pieces(data, dy, to, |x, dy, to| elu(x, dy, [scale as f32, alpha as f32], to))
+            }
             Negative::Exponential { scale, alpha } => {
                 let (scale, alpha) = (T::from_f64(scale), T::from_f64(alpha));
                 map(x, values, to, |x, value| match (x > T::zero(), dy) {
@@ -127,12 +144,7 @@ impl Leaky {
                     (false, Some(_)) => scale * alpha * x.exp() * value,
                 });
             }
-            Negative::Gaussian if T::DTYPE == DType::F32 => {
-                let (x, dy) = (data.slice(), dy.map(|dy| dy.slice()));
-                parallel_chunks(bytemuck::cast_slice_mut(to), PIECE, |piece, to| {
-                    gelu(&x[piece * PIECE..], dy.map(|dy| &dy[piece * PIECE..]), to);
-                });
-            }
+            Negative::Gaussian if T::DTYPE == DType::F32 => in_pieces(data, dy, to, gelu),
             Negative::Gaussian => map(x, values, to, |x, value| {
                 let z = x.to_f64() * FRAC_1_SQRT_2;
                 let bend = if dy.is_some() { z * FRAC_2_SQRT_PI * (-z * z).exp() } else { 0.0 };

@@ -13,12 +13,11 @@ use crate::base::{DType, Result, Shape, Spec, Tensor, TensorMut, with_float};
 use crate::builtins::axes::{lanes, resolve};
 use crate::builtins::reduce::Reduce;
 use crate::builtins::{Formula, sum_to};
-use crate::kernels::cpu::channels::{Lane, map_lanes};
+use crate::kernels::cpu::divisive::Division;
 use crate::kernels::cpu::layer_norm::{layer_norm, layer_norm_backward};
 use crate::kernels::cpu::pooling::Pool;
 use crate::kernels::cpu::reduce::{Fold, Lanes};
 use crate::kernels::cpu::simd::Real;
-use crate::kernels::cpu::squares::{checked_sum, square};
 use crate::kernels::cpu::window::Axis;
 use crate::kernels::cuda::{Queue, normalize as on_gpu};
 use crate::ndarray::NDArray;
@@ -200,69 +199,24 @@ impl Divisive {
         Lanes::along(data, first..if to_end { data.rank() } else { first + 1 })
     }
 
-    /// Fills `to` with the result on a GPU, or with the gradient if there is a `dy`.
-    fn enqueue(
+    /// Fills `to` with the result, or with the gradient if there is a `dy`.
+    fn fill(
         &self,
-        gpu: &Queue,
+        gpu: Option<&Queue>,
         x: Tensor,
         dy: Option<Tensor>,
         to: &mut TensorMut,
     ) -> Result<()> {
-        let (reach, numbers) =
-            ((self.lanes(x.shape()), self.radius), [self.offset, self.weight, self.power]);
-        on_gpu::divide(gpu, (&x, dy.as_ref()), to, reach, numbers)
-    }
-
-    /// For each of a lane's `values`, `f` of the sum over its neighbours.
-    fn neighbourhoods(
-        &self,
-        values: impl ExactSizeIterator<Item = f64>,
-        f: impl Fn(f64) -> f64,
-    ) -> Vec<f64> {
-        let len = values.len();
-        let Some(radius) = self.radius else { return vec![f(values.sum()); len] };
-        let values: Vec<f64> = values.collect();
-        (0..len)
-            .map(|i| f(values[i.saturating_sub(radius)..len.min(i + radius + 1)].iter().sum()))
-            .collect()
-    }
-
-    /// For each element of a lane, `offset + weight * s` to the given power.
-    fn factors<T: Real>(&self, x: &[T], lane: &Lane, power: f64) -> Vec<f64> {
-        let squares = lane.clone().map(|i| square(x[i]));
-        self.neighbourhoods(squares, |sum| {
-            (self.offset + self.weight * checked_sum(sum)).powf(power)
+        let (lanes, radius) = (self.lanes(x.shape()), self.radius);
+        let numbers = [self.offset, self.weight, self.power];
+        if let Some(gpu) = gpu {
+            return on_gpu::divide(gpu, (&x, dy.as_ref()), to, (lanes, radius), numbers);
+        }
+        let division = Division { lanes, radius, numbers };
+        with_float!(x.dtype(), T => match dy {
+            None => division.forward::<T>(x.slice(), to.slice_mut()),
+            Some(dy) => division.backward::<T>([x.slice(), dy.slice()], to.slice_mut()),
         })
-    }
-
-    fn run_forward<T: Real>(&self, run: &mut Forward) {
-        let x = run.inputs[0].slice::<T>();
-        map_lanes(
-            self.lanes(run.inputs[0].shape()),
-            run.outputs[0].slice_mut(),
-            |start, lane, y| {
-                let factors = self.factors(&x[start..], &lane, -self.power);
-                for (i, factor) in lane.zip(factors) {
-                    y[i] = T::from_f64(x[start + i].to_f64() * factor);
-                }
-            },
-        );
-    }
-
-    fn run_backward<T: Real>(&self, run: &mut Backward) {
-        let (x, dy) = (run.input(0).slice::<T>(), run.out_grad(0).slice::<T>());
-        let Some(dx) = &mut run.in_grads[0] else { return };
-        map_lanes(self.lanes(dx.shape()), dx.slice_mut(), |start, lane, dx| {
-            let (x, dy) = (&x[start..], &dy[start..]);
-            let [factors, slopes] =
-                [0.0, 1.0].map(|less| self.factors(x, &lane, -self.power - less));
-            let terms =
-                lane.clone().zip(slopes).map(|(i, slope)| dy[i].to_f64() * x[i].to_f64() * slope);
-            let pulls = self.neighbourhoods(terms, |sum| 2.0 * self.weight * self.power * sum);
-            for ((i, factor), pull) in lane.zip(factors).zip(pulls) {
-                dx[i] = T::from_f64(dy[i].to_f64() * factor - x[i].to_f64() * pull);
-            }
-        });
     }
 }
 
@@ -281,13 +235,7 @@ impl Operator for Divisive {
     }
 
     fn forward(&self, run: &mut Forward) -> Result<()> {
-        if let Some(gpu) = run.gpu {
-            return self.enqueue(gpu, run.inputs[0], None, &mut run.outputs[0]);
-        }
-        with_float!(run.inputs[0].dtype(), T => {
-            self.run_forward::<T>(run);
-            Ok(())
-        })
+        self.fill(run.gpu, run.inputs[0], None, &mut run.outputs[0])
     }
 
     fn keeps(&self, slot: Slot, _: &[bool]) -> bool {
@@ -296,13 +244,7 @@ impl Operator for Divisive {
 
     fn backward(&self, run: &mut Backward) -> Result<()> {
         let (x, dy) = (run.input(0), run.out_grad(0));
-        if let (Some(gpu), Some(dx)) = (run.gpu, &mut run.in_grads[0]) {
-            return self.enqueue(gpu, x, Some(dy), dx);
-        }
-        with_float!(x.dtype(), T => {
-            self.run_backward::<T>(run);
-            Ok(())
-        })
+        run.in_grads[0].as_mut().map_or(Ok(()), |dx| self.fill(run.gpu, x, Some(dy), dx))
     }
 
     fn tangent(&self, step: &Gradient, along: &[Option<NDArray>]) -> Result<Vec<NDArray>> {

@@ -5,7 +5,6 @@
 
 use std::array::from_fn;
 use std::iter::repeat_n;
-use std::ops::Range;
 
 use super::reduce::{Lanes, fold_row};
 use super::simd::{Real, best, vectorise};
@@ -155,27 +154,6 @@ pub(crate) fn map_channels<T: Real, const N: usize, const K: usize>(
                 }
             },
         )
-    });
-}
-
-/// The indices of one lane's elements.
-pub(crate) type Lane = std::iter::StepBy<Range<usize>>;
-
-/// Calls `body(start, lane, part)` for each lane of `to`. `lane` counts from the beginning of `part`,
-/// which is element `start` of `to`.
-pub(crate) fn map_lanes<T: Real>(
-    lanes: Lanes,
-    to: &mut [T],
-    body: impl Fn(usize, Lane, &mut [T]) + Sync,
-) {
-    let matrix = (lanes.len * lanes.inner).max(1);
-    let chunk = PIECE.next_multiple_of(matrix);
-    parallel_chunks(to, chunk, |index, piece| {
-        for (i, part) in piece.chunks_exact_mut(matrix).enumerate() {
-            for first in 0..lanes.inner {
-                body(index * chunk + i * matrix, (first..matrix).step_by(lanes.inner), part);
-            }
-        }
     });
 }
 

@@ -171,7 +171,8 @@ pub(crate) fn batched<T: Multiply>(to: &mut [T], accum: Accum, lhs: &[T], rhs: &
         false => MatRef::from_row_major_slice(values, rows, columns),
         true => MatRef::from_column_major_slice(values, rows, columns),
     };
-    let group = TILE_WORK.div_ceil((m * n).saturating_mul(k.max(8))).min(of.batch);
+    // A thin product costs about as much as one of eight.
+    let group = TILE_WORK.div_ceil((m.max(8) * n.max(8)).saturating_mul(k.max(8))).min(of.batch);
     parallel_chunks(to, group * m * n, |piece, part| {
         for (to, index) in part.chunks_exact_mut(m * n).zip(piece * group..) {
             let lhs = matrix(&lhs[index * m * k..][..m * k], m, k, transposed[0]);

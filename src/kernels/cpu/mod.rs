@@ -5,6 +5,7 @@ pub(crate) mod attention;
 pub(crate) mod channels;
 pub(crate) mod conv;
 pub(crate) mod copy;
+pub(crate) mod divisive;
 pub(crate) mod elementwise;
 #[cfg(any(test, feature = "julia"))]
 pub(crate) mod factor;
@@ -17,7 +18,7 @@ pub(crate) mod packed;
 pub(crate) mod pooling;
 pub(crate) mod reduce;
 pub(crate) mod rows;
-mod series;
+pub(crate) mod series;
 pub(crate) mod simd;
 pub(crate) mod softmax;
 pub(crate) mod sort;

@@ -81,6 +81,15 @@ pub(super) fn expm1(x: &[f32], y: &mut [f32]) {
     });
 }
 
+/// `scale * x` above zero and `scale * alpha * expm1(x)` elsewhere, or its gradient if there is a `dy`.
+pub(crate) fn elu(x: &[f32], dy: Option<&[f32]>, [scale, alpha]: [f32; 2], y: &mut [f32]) {
+    let Some(dy) = dy else {
+        expm1(x, y);
+        return formula!(y, |bent, x| x.filled(0.0).if_below(x, x * scale, bent * (scale * alpha)));
+    };
+    formula!(y, |_, x, dy| dy * x.filled(0.0).if_below(x, scale, decay(x) * (scale * alpha)));
+}
+
 pub(super) fn tanh(x: &[f32], y: &mut [f32]) {
     formula!(y, |_, x| {
         let [power, near] =

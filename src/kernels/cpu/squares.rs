@@ -13,7 +13,7 @@ const COLUMNS: usize = 256;
 
 /// A term for `checked_sum`. That of an infinity is negative, which tells it from an overflow.
 #[inline(always)]
-pub(crate) fn square<T: Real>(x: T) -> f64 {
+pub(super) fn square<T: Real>(x: T) -> f64 {
     let x = Element::to_f64(x);
     if x.is_infinite() { f64::NEG_INFINITY } else { x * x }
 }

@@ -31,6 +31,9 @@ pub(super) fn forward<T: Real>(
     // Small groups go several at a time.
     let together = even_size(g.groups, budget / 8 / group_len.max(1));
     let (bands, runs) = (stage.bands(), g.groups.div_ceil(together));
+    // So do images of a vector or two, whose columns then fill a tile together.
+    let images = if g.groups * bands == 1 { 4 / stage.columns(g.y.output, lanes).len() } else { 1 };
+    let images = even_size(g.batch, if group_len > 2 * budget { 1 } else { images });
     let taps = stage.taps();
     let mut steps: Vec<Step> = vec![[0; 2]; depth];
     for (tap, offset) in taps.iter().enumerate() {
@@ -44,7 +47,9 @@ pub(super) fn forward<T: Real>(
     let columns = [0, bands - 1].map(|band| {
         let mut columns = stage.columns(stage.rows(band).len(), lanes);
         let leftover = columns.pop_if(|last| {
-            together == 1 && stage.pitch == g.x.output && Leftover::<T>::pays(last, depth, lanes)
+            together * images == 1
+                && stage.pitch == g.x.output
+                && Leftover::<T>::pays(last, depth, lanes)
         });
         // Computing some outputs twice is quicker than storing a part of a vector.
         for i in 1..columns.len() {
@@ -53,20 +58,24 @@ pub(super) fn forward<T: Real>(
                 columns[i] = Column { b: b + len - lanes, out: out + len - lanes, len: lanes };
             }
         }
-        (columns, leftover)
+        let of_image = |image: usize| {
+            let (b, out) = (image * group_len, image * g.filters * area);
+            columns.iter().map(move |at| Column { b: b + at.b, out: out + at.out, len: at.len })
+        };
+        (Vec::from_iter((0..images).flat_map(of_image)), leftover)
     });
     let output = Shared::new(output);
 
-    across_or_within(g, g.batch * runs * bands, |units, pieces| {
-        let mut staged = Scratch::<T>::new(together * group_len + lanes)?;
-        staged[together * group_len..].fill(T::zero());
+    across_or_within(g, g.batch.div_ceil(images) * runs * bands, |units, pieces| {
+        let mut staged = Scratch::<T>::new(together * images * group_len + lanes)?;
+        staged[together * images * group_len..].fill(T::zero());
         for unit in units {
             let (image, group, band) =
-                (unit / bands / runs, unit / bands % runs * together, unit % bands);
-            let count = together.min(g.groups - group);
-            let chunk = (count * g.channels).div_ceil(pieces);
+                (unit / bands / runs * images, unit / bands % runs * together, unit % bands);
+            let (count, taken) = (together.min(g.groups - group), images.min(g.batch - image));
+            let chunk = (count * taken * g.channels).div_ceil(pieces);
             parallel_chunks(
-                &mut staged[..count * group_len],
+                &mut staged[..count * taken * group_len],
                 chunk * stage.channel,
                 |index, part| {
                     let channel = (image * g.groups + group) * g.channels + index * chunk;
@@ -76,6 +85,7 @@ pub(super) fn forward<T: Real>(
             let origin = (image * g.groups + group) * g.filters * area;
             let origin = origin + stage.rows(band).start * g.x.output;
             let (columns, leftover) = &columns[usize::from(band == bands - 1)];
+            let columns = &columns[..columns.len() / images * taken];
             let leftover = leftover.map(|last| Leftover::new(last, &staged, &steps)).transpose()?;
             // A series numbers its channels by all of its rows, so only a lone group is split.
             let (tiles, pieces) =
@@ -98,7 +108,7 @@ pub(super) fn forward<T: Real>(
                         out: g.filters * area,
                     },
                 };
-                // SAFETY: no other piece has these filters of this band of this image.
+                // SAFETY: no other piece has these filters of this band of these images.
                 unsafe {
                     product.write_shared(output, origin);
                     if let Some(leftover) = &leftover {

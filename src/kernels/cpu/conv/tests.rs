@@ -119,6 +119,19 @@ fn random_depthwise_shapes_match_a_plain_loop() {
 }
 
 #[test]
+fn batches_of_tiny_images_match_a_plain_loop() {
+    let random = &mut Random::seed_from_u64(5);
+    for (batch, side, stride) in
+        [(7, 4, 1), (5, 2, 1), (33, 5, 1), (2, 3, 1), (11, 8, 2), (3, 1, 1)]
+    {
+        let y = axis(side, 3, stride, 1, 1);
+        let g = Geometry { batch, groups: 1, channels: 19, filters: 13, y, x: y };
+        check::<f32>(&g, random);
+        check::<f64>(&g, random);
+    }
+}
+
+#[test]
 fn gradients_by_dot_products_match_a_plain_loop() {
     let random = &mut Random::seed_from_u64(4);
     let cases = [

@@ -191,7 +191,18 @@ macro_rules! float_loops {
                 _ => comparison!(func, $t),
             };
             let scalar: Option<Loop> = match func {
-                Func::Rem => Some(|b| b.call2(|x: $t, y| x % y)),
+                Func::Rem => Some(|b| {
+                    // This is exact unless the quotient is huge or was rounded up, which leaves a NaN.
+                    b.map2(|x: $t, y| {
+                        let times = (x / y).trunc().abs();
+                        let rest = times.mul_add(-y.abs(), x.abs());
+                        if (times < <$t>::EPSILON.recip()) & (rest >= 0.0) { rest.copysign(x) } else { <$t>::NAN }
+                    });
+                    b.with(|out: &mut [$t], x: &[$t], y: &[$t], _: &[()]| {
+                        let cells = out.iter_mut().zip(x).zip(y).filter(|((out, _), _)| out.is_nan());
+                        cells.for_each(|((out, x), y)| *out = x % y);
+                    });
+                }),
                 Func::Pow => Some(|b| b.call2(<$t>::powf)),
                 Func::NextAfter => Some(|b| b.call2(Libm::nextafter)),
                 Func::Cbrt => Some(|b| b.call1(<$t>::cbrt)),

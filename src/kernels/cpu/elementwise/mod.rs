@@ -180,7 +180,7 @@ impl Evaluation<'_> {
                     || !self.block.is_multiple_of(input.period)
                 {
                     let register = register.0.as_mut_ptr().cast();
-                    // SAFETY: a register has room for a block.
+                    // SAFETY: a register has room for a block and its padding.
                     slots[input.slot] = unsafe { source.gather(block.len(), register, self.arch) };
                 }
             }

@@ -6,6 +6,9 @@ use super::loops::{Mover, mover};
 use crate::base::{Result, Shape, Tensor};
 use crate::kernels::cpu::rows::{Rows, Walk};
 
+/// A repeated element fills up to this many places sooner by whole cache lines than by a `Mover`.
+const SHORT: usize = 128;
+
 /// An array whose elements do not simply follow those of the output in memory.
 pub(super) struct Strided<'a> {
     tensor: Tensor<'a>,
@@ -47,7 +50,7 @@ impl Cursor<'_> {
     /// neighbours in memory.
     ///
     /// # Safety
-    /// `register` has room for them. It is the same each time, and `count` never grows.
+    /// `register` has room for them and a cache line more. It is the same each time, and `count` never grows.
     #[inline(always)]
     pub(super) unsafe fn gather(&mut self, count: usize, register: *mut u8, arch: Arch) -> *mut u8 {
         let (mut result, mut to) = (register, register);
@@ -56,6 +59,12 @@ impl Cursor<'_> {
             let repeated = (self.step == 0 && len == count).then_some(at);
             if self.step == 1 && len == count {
                 result = address;
+            } else if self.step == 0 && self.size == 4 && len <= SHORT {
+                // SAFETY: `Rows` stays inside the array, and a register has room to spare.
+                unsafe {
+                    let values = [address.cast::<u32>().read(); 16];
+                    (0..len.div_ceil(16)).for_each(|i| to.cast::<[u32; 16]>().add(i).write(values));
+                }
             } else if repeated.is_none() || repeated != self.repeated {
                 // SAFETY: `Rows` stays inside the array, and the parts add up to `count`.
                 unsafe { (self.copy)(arch, address, self.step, to, 1, len) };

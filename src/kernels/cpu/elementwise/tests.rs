@@ -9,12 +9,47 @@ use crate::base::DType;
 use crate::kernels::expr::Func;
 
 fn through<T, R: Default + Clone>(run: Loop, x: &[T]) -> Vec<R> {
-    let mut y = vec![R::default(); x.len()];
-    // SAFETY: the tests pass the types that they chose the loop for, and both have one length.
-    run(&unsafe {
-        Block::new(Arch::new(), y.as_mut_ptr().cast(), [x.as_ptr().cast(); 4], x.len())
-    });
+    through_pairs(run, x, x)
+}
+
+fn through_pairs<T, R: Default + Clone>(run: Loop, a: &[T], b: &[T]) -> Vec<R> {
+    let (mut y, args) =
+        (vec![R::default(); a.len()], [a, b, a, a].map(|x| x[..a.len()].as_ptr().cast()));
+    // SAFETY: the tests pass the types that they chose the loop for, and all have one length.
+    run(&unsafe { Block::new(Arch::new(), y.as_mut_ptr().cast(), args, a.len()) });
     y
+}
+
+#[test]
+fn a_remainder_is_exact() {
+    macro_rules! check {
+        ($t:ty, $dtype:expr) => {
+            let edges = [
+                0.0,
+                <$t>::from_bits(3),
+                1e-30,
+                0.1,
+                0.3,
+                1.0,
+                3.0,
+                <$t>::MAX,
+                <$t>::INFINITY,
+                <$t>::NAN,
+            ];
+            let multiples = (0..400).map(|i| 0.1 * <$t>::powi(1.11, i).round());
+            let near = multiples.flat_map(|x| [x.next_down(), x, x.next_up()]).chain(edges);
+            let x = Vec::from_iter(near.flat_map(|x| [x, -x]));
+            for y in edges.into_iter().flat_map(|y| [y, -y]) {
+                let found: Vec<$t> =
+                    through_pairs(function(Func::Rem, $dtype).0, &x, &vec![y; x.len()]);
+                for (x, found) in x.iter().zip(found) {
+                    assert_eq!(format!("{found:?}"), format!("{:?}", x % y), "{x} % {y}");
+                }
+            }
+        };
+    }
+    check!(f32, DType::F32);
+    check!(f64, DType::F64);
 }
 
 #[test]
