@@ -1,8 +1,7 @@
 # Everyday calls, each with the sizes of its arguments. `peers/sweep.py` has the same for PyTorch.
 # A size `n => count` stands for that many indices from 1 to `n`.
 
-using LinearAlgebra: triu
-using Statistics: var
+using LinearAlgebra, Statistics
 
 mish(v) = v * tanh(log1p(exp(v)))
 
@@ -15,6 +14,10 @@ by_first(f) = (x, rest...) -> gradient(
 normalised(x, scale, shift) = layernorm(scale, shift, x)
 
 exact_gelu(x) = operator("LeakyReLU"; act_type = "gelu")(x)
+
+batch_normalised(x, scale, shift) = batchnorm(scale, shift, x, zero(scale), zero(scale))
+
+padded(x) = operator("Pad"; mode = "reflect", pad_width = (0, 0, 0, 0, 1, 1, 1, 1))(x)
 
 function recurrent_steps(h, w, u, x)
     for _ in 1:20
@@ -98,14 +101,8 @@ const SWEEP = [
         [(64, 16384), 1024 => 16384],
         (x, ids) -> NativeOps.scatter(max, x, ids; dstsize = (64, 1024)),
     ),
-    "pad" => (
-        [IMAGES],
-        operator("Pad"; mode = "reflect", pad_width = (0, 0, 0, 0, 1, 1, 1, 1)),
-    ),
-    "pad-gradient" => (
-        [IMAGES, (34, 34, 64, 16)],
-        by_first(operator("Pad"; mode = "reflect", pad_width = (0, 0, 0, 0, 1, 1, 1, 1))),
-    ),
+    "pad" => ([IMAGES], padded),
+    "pad-gradient" => ([IMAGES, (34, 34, 64, 16)], by_first(padded)),
     "nearest" => ([SMALL_IMAGES], x -> upsample_nearest(x, (2, 2))),
     "nearest-gradient" => (
         [SMALL_IMAGES, IMAGES],
@@ -123,13 +120,10 @@ const SWEEP = [
     ),
     "meanpool" => ([IMAGES], x -> meanpool(x, (2, 2))),
     "meanpool-gradient" => ([IMAGES, SMALL_IMAGES], by_first(x -> meanpool(x, (2, 2)))),
-    "batchnorm-gradient" => (
-        [IMAGES, (64,), (64,), IMAGES],
-        by_first((x, g, b) -> batchnorm(g, b, x, zero(g), zero(g))),
-    ),
+    "batchnorm-gradient" => ([IMAGES, (64,), (64,), IMAGES], by_first(batch_normalised)),
     "batchnorm-features" => (
         [SQUARE, (1024,), (1024,), SQUARE],
-        by_first((x, g, b) -> batchnorm(g, b, x, zero(g), zero(g))),
+        by_first(batch_normalised),
     ),
     "groupnorm-gradient" => (
         [IMAGES, (64,), (64,), IMAGES],
@@ -153,19 +147,81 @@ const SWEEP = [
         [(128, 50, 32), (512, 128), (512, 128), (128, 50, 32)],
         by_first((x, w, u) -> lstm(x, w, u)[1]),
     ),
+    "onecold" => ([(10, 65536)], x -> NDArray{Float32}(onecold(x))),
+    "half" => ([SQUARE], x -> NDArray{Float32}(NDArray{Float16}(x))),
+    "lrn" => ([IMAGES], operator("LRN"; nsize = 5)),
+    "prelu-gradient" => (
+        [IMAGES, (64,), IMAGES],
+        by_first(operator("LeakyReLU"; act_type = "prelu")),
+    ),
+    "l2" => ([SQUARE], operator("L2Normalization")),
+    "l2-channel" => ([IMAGES], operator("L2Normalization"; mode = "channel")),
+    "conv-depthwise-gradient" => (
+        [IMAGES, (3, 3, 1, 64), IMAGES],
+        by_first((x, w) -> conv(x, w; pad = 1, groups = 64)),
+    ),
+    "conv-dilated" => (
+        [IMAGES, (3, 3, 64, 64)],
+        (x, w) -> conv(x, w; pad = 2, dilation = 2),
+    ),
+    "conv-patches" => (
+        [(224, 224, 3, 4), (16, 16, 3, 384)],
+        (x, w) -> conv(x, w; stride = 16),
+    ),
+    "conv-weights" => (
+        [(3, 3, 64, 64), IMAGES, SMALL_IMAGES],
+        by_first((w, x) -> conv(x, w; pad = 1, stride = 2)),
+    ),
+    "conv-strided" => (
+        [IMAGES, (3, 3, 64, 64), SMALL_IMAGES],
+        by_first((x, w) -> conv(x, w; pad = 1, stride = 2)),
+    ),
+    "conv-tiny" => ([(4, 4, 256, 32), (3, 3, 256, 256)], (x, w) -> conv(x, w; pad = 1)),
+    "mean-planes" => ([(7, 7, 1024, 16)], x -> mean(x; dims = (1, 2))),
+    "sum-channels" => ([IMAGES], x -> sum(x; dims = (1, 2, 4))),
+    "pool-volume" => ([(32, 32, 32, 8, 4)], x -> maxpool(x, (2, 2, 2))),
+    "pool-signal" => ([(1024, 64, 16)], x -> maxpool(x, (2,))),
+    "attention-gradient" => (
+        [(384, 128, 8), (384, 128, 8), (384, 128, 8), (384, 128, 8)],
+        by_first((q, k, v) -> dot_product_attention(q, k, v; nheads = 6)[1]),
+    ),
+    "logsoftmax-short" => ([(10, 65536)], logsoftmax),
+    "layernorm-short" => ([(16, 65536), (16,), (16,)], normalised),
+    "masked" => ([SQUARE], x -> NDArray(x[x .> 0])),
+    "masked-write" => ([SQUARE], x -> (x[x .< 0] .= 0; x)),
+    "rows" => ([SQUARE, 1024 => 256], (x, i) -> x[i, :]),
+    "stepped" => ([SQUARE], x -> x[1:2:end, :]),
+    "axpy" => ([SQUARE, SQUARE], (a, b) -> axpy!(1.0f-9, a, b)),
+    "solve" => ([(256, 256), (256, 64)], (a, b) -> (a + 64I) \ b),
+    "cov" => ([(4096, 128)], cov),
+    "median" => ([(1023, 1024)], x -> median(x; dims = 1)),
+    "prod" => ([SQUARE], x -> prod(1 .+ x ./ 100; dims = 1)),
+    "repeat-inner" => ([(512, 512)], x -> repeat(x; inner = (2, 2))),
+    "log" => ([SQUARE], x -> log.(abs.(x) .+ 1)),
+    "atan" => ([SQUARE], x -> atan.(x)),
+    "round" => ([SQUARE], x -> round.(x .* 5)),
+    "mod" => ([SQUARE], x -> mod.(x, 0.25f0)),
+    "softplus" => ([SQUARE], x -> NativeOps.softplus.(x)),
+    "pixels-bias" => ([(3, 224, 224, 8), (3,)], (x, b) -> x .- b),
+    "planes-scale" => ([(7, 7, 1024, 16), (1, 1, 1024, 16)], (x, b) -> x .* b),
+    "distances" => ([(3, 512, 1), (3, 1, 512)], (a, b) -> sum(abs2, a .- b; dims = 1)),
+    "batched-tiny" => ([(4, 4, 16384), (4, 4, 16384)], batched_mul),
+    "batched-vector" => ([(64, 64, 256), (64, 1, 256)], batched_mul),
+    "elu-operator" => ([SQUARE], operator("LeakyReLU"; act_type = "elu", slope = 1)),
+    "gru" => ([(128, 50, 32), (384, 128), (384, 128)], first ∘ gru),
+    "norm" => ([SQUARE], norm),
+    "dot" => ([SQUARE], x -> dot(x, x)),
+    "count" => ([SQUARE], x -> sum(x .> 0)),
+    "any" => ([SQUARE], x -> NDArray([1 + any(isnan, x)])),
+    "equal" => ([SQUARE], x -> NDArray([1 + (x == x)])),
     "recurrent" => ([(256, 16), (256, 256), (256, 256), (256, 16)], recurrent_steps),
 ]
 
 function sweep(name::AbstractString, arguments::AbstractString...)
+    scale = occursin(r"recurrent|lstm|gru", name) ? 0.0625 : 1.0
     function argument(seed::Int, text::AbstractString)
         numbers = parse.(Int, split(text, ('x', 'i')))
-        'i' in text ||
-            return noise(
-                Float32,
-                seed,
-                Tuple(numbers),
-                0.0625^occursin(r"recurrent|lstm", name),
-            )
+        'i' in text || return noise(Float32, seed, Tuple(numbers), scale)
         return NDArray((0:(numbers[2] - 1)) .* 7919 .% numbers[1] .+ 1)
     end
     f, inputs = Dict(SWEEP)[name][2], Tuple(argument.(eachindex(arguments), arguments))

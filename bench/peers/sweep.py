@@ -63,6 +63,10 @@ def lstm(x, w, u):
     return torch.lstm(x, (zeros, zeros), [w.T, u.T], False, 1, 0.0, x.requires_grad, False, True)[0]
 
 
+def gru(x, w, u):
+    return torch.gru(x, torch.zeros(1, 32, 128), [w.T, u.T], False, 1, 0.0, False, False, True)[0]
+
+
 CALLS = {
     "own-activation": own_activation,
     "thin-product": lambda w, x: x @ w.T,
@@ -134,17 +138,65 @@ CALLS = {
     "attention": attention,
     "lstm": lstm,
     "lstm-gradient": by_first(lstm),
+    "onecold": lambda x: (x.argmax(-1) + 1).float(),
+    "half": lambda x: x.half().float(),
+    "lrn": lambda x: F.local_response_norm(x, 5, k=2),
+    "prelu-gradient": by_first(F.prelu),
+    "l2": F.normalize,
+    "l2-channel": F.normalize,
+    "conv-depthwise-gradient": by_first(lambda x, w: F.conv2d(x, w, padding=1, groups=64)),
+    "conv-dilated": lambda x, w: F.conv2d(x, w, padding=2, dilation=2),
+    "conv-patches": lambda x, w: F.conv2d(x, w, stride=16),
+    "conv-weights": by_first(lambda w, x: F.conv2d(x, w, padding=1, stride=2)),
+    "conv-strided": by_first(lambda x, w: F.conv2d(x, w, padding=1, stride=2)),
+    "conv-tiny": lambda x, w: F.conv2d(x, w, padding=1),
+    "mean-planes": lambda x: x.mean((2, 3)),
+    "sum-channels": lambda x: x.sum((0, 2, 3)),
+    "pool-volume": lambda x: F.max_pool3d(x, 2),
+    "pool-signal": lambda x: F.max_pool1d(x, 2),
+    "attention-gradient": by_first(attention),
+    "logsoftmax-short": lambda x: x.log_softmax(-1),
+    "layernorm-short": layernorm,
+    "masked": lambda x: x[x > 0],
+    "masked-write": lambda x: x.masked_fill_(x < 0, 0),
+    "rows": lambda x, i: x.index_select(1, i),
+    "stepped": lambda x: x[:, ::2].contiguous(),
+    "axpy": lambda a, b: b.add_(a, alpha=1e-9),
+    "solve": lambda a, b: torch.linalg.solve(a + 64 * torch.eye(256), b, left=False),
+    "cov": torch.cov,
+    "median": lambda x: x.median(-1).values,
+    "prod": lambda x: (1 + x / 100).prod(-1),
+    "repeat-inner": lambda x: x[:, None, :, None].expand(-1, 2, -1, 2).contiguous(),
+    "log": lambda x: x.abs().add_(1).log_(),
+    "atan": torch.atan,
+    "round": lambda x: (x * 5).round_(),
+    "mod": lambda x: x.remainder(0.25),
+    "softplus": F.softplus,
+    "pixels-bias": lambda x, b: x - b,
+    "planes-scale": lambda x, b: x * b,
+    "distances": lambda a, b: (a - b).square_().sum(-1),
+    "batched-tiny": lambda a, b: b @ a,
+    "batched-vector": lambda a, b: b @ a,
+    "elu-operator": F.elu,
+    "gru": gru,
+    "norm": torch.linalg.vector_norm,
+    "dot": lambda x: x.flatten().dot(x.flatten()),
+    "count": lambda x: (x > 0).sum(),
+    "any": lambda x: 1 + x.isnan().any(),
+    "equal": lambda x: torch.tensor(1 + torch.equal(x, x.view_as(x))),
     "recurrent": recurrent_steps,
 }
 
 
 def sweep(name, *arguments):
+    scale = 0.0625 if name.startswith(("recurrent", "lstm", "gru")) else 1.0
+
     def argument(seed, text):
         if "i" in text:
             limit, count = map(int, text.split("i"))
             return torch.arange(count) * 7919 % limit
         shape = [int(n) for n in reversed(text.split("x"))]
-        return torch.from_numpy(harness.noise(seed, shape, scale=0.0625 ** name.startswith(("recurrent", "lstm"))))
+        return torch.from_numpy(harness.noise(seed, shape, scale=scale))
 
     inputs = [argument(seed, text) for seed, text in enumerate(arguments, start=1)]
     yield "eager", 1, lambda: CALLS[name](*inputs)
